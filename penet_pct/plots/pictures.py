@@ -73,6 +73,18 @@ def _project(xyz: np.ndarray, elevation: float, azimuth: float) -> np.ndarray:
     right = np.array([-np.sin(around), np.cos(around), 0.0])
     return xyz @ np.stack([right, np.cross(towards, right), towards], axis=1)
 
+
+def _lit(colours: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    """The colours of a dense cloud, darker where the points just below and to the right are nearer the camera."""
+    if len(seen) < 8000 or not np.ptp(seen, axis=0).all():
+        return colours
+    cell = np.ptp(seen[:, :2], axis=0).max() / min(len(seen) ** 0.5, 300)
+    x, y = ((seen[:, :2] - seen[:, :2].min(axis=0)) / cell).astype(int).T + 1
+    front = np.full((x.max() + 2, y.max() + 2), -np.inf)
+    np.maximum.at(front, (x, y), seen[:, 2])
+    behind = sum(((front[x + i, y + j] - seen[:, 2]) / cell).clip(0, 3) for i, j in [(1, 0), (0, -1), (0, 1)])
+    return colours * (1 - 0.13 * np.round(behind / 2.5))[:, None]
+
 # %% ../../nbs/plots/pictures.ipynb #37fbef57
 def picture(
     panels: Mapping[str, Panel],
@@ -90,11 +102,11 @@ def picture(
         xyz, values = drawable(panel, limit=150_000)
         seen = xyz if np.shape(panel[0])[1] == 2 else _project(xyz, elevation, azimuth)
         order = np.argsort(seen[:, 2], kind="stable")
-        drawn.append((title, seen[order, :2], values[order], panel[1] is not None))
+        drawn.append((title, seen[order], values[order], panel[1] is not None))
 
     columns = min(columns, len(drawn))
     rows = -(-len(drawn) // columns)
-    spans = np.array([np.ptp(seen, axis=0) + 1e-9 if len(seen) else (1.0, 1.0) for _, seen, _, _ in drawn])
+    spans = np.array([np.ptp(seen[:, :2], axis=0) + 1e-9 if len(seen) else (1.0, 1.0) for _, seen, _, _ in drawn])
     shape = np.clip((spans[:, 1] / spans[:, 0]).max(), 0.3, 1.3)
     side = min(width / columns, 3.6 / shape)
     present = np.unique(np.concatenate([[-1], *(v for _, _, v, _ in drawn if v.dtype.kind in "iu")]))[1:].astype(int)
@@ -108,11 +120,11 @@ def picture(
         style: dict[str, Any] = {"s": diameter**2, "linewidths": 0, "antialiased": bool(diameter > 3)}
         if values.dtype.kind in "iu":
             kinds, kind = np.unique(values, return_inverse=True)
-            axes.scatter(*seen.T, c=to_rgba_array(index_colours(classes, kinds))[kind], **style)
+            axes.scatter(*seen.T[:2], c=_lit(to_rgba_array(index_colours(classes, kinds))[kind, :3], seen), **style)
         elif values.ndim == 2:
-            axes.scatter(*seen.T, c=values.clip(0, 1), **style)
+            axes.scatter(*seen.T[:2], c=_lit(values.clip(0, 1), seen), **style)
         else:
-            dots = axes.scatter(*seen.T, c=values, cmap=SCALE, **style)
+            dots = axes.scatter(*seen.T[:2], c=values, cmap=SCALE, **style)
             if given:
                 figure.colorbar(dots, ax=axes, shrink=0.6, aspect=25).ax.tick_params(labelsize=7)
         axes.set_title(literal(title), fontsize=10)
