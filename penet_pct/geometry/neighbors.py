@@ -25,7 +25,7 @@ def _box_distance(boxes: np.ndarray, node: int, x: float, y: float, z: float) ->
     return dx * dx + dy * dy + dz * dz
 
 # %% ../../nbs/geometry/neighbors.ipynb #c4f8dc2c
-@kernel(inline="always")
+@kernel
 def keep_nearest(
     found: np.ndarray, slots: np.ndarray, count: int, k: int, low: float, points: np.ndarray, index: np.ndarray
 ) -> float:
@@ -54,14 +54,18 @@ def keep_nearest(
         value = found[i]
         found[kept], slots[kept] = value, slots[i]
         kept += np.uint64(value <= high)
-    for last in range(under_high - 1, k - 1, -1):
-        worst = last
-        for i in range(last):
-            if found[i] > found[worst] or (
-                found[i] == found[worst] and precedes(points, index, slots[worst], slots[i])
-            ):
-                worst = i
-        found[worst], slots[worst] = found[last], slots[last]
+    worst = -1
+    for extra in range(k, under_high):
+        if worst < 0:
+            worst = 0
+            for i in range(1, k):
+                if found[i] > found[worst] or (
+                    found[i] == found[worst] and precedes(points, index, slots[worst], slots[i])
+                ):
+                    worst = i
+        tied = found[extra] == found[worst]
+        if found[extra] < found[worst] or (tied and precedes(points, index, slots[extra], slots[worst])):
+            found[worst], slots[worst], worst = found[extra], slots[extra], -1
     return high
 
 # %% ../../nbs/geometry/neighbors.ipynb #9dd7e1dd
