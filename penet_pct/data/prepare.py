@@ -58,7 +58,8 @@ def describe_sources(sources: Sequence[Source]) -> tuple[str, int]:
 
 def side_by_side(work: Callable[[Item], Result], items: Sequence[Item], title: str, largest: int) -> Iterator[Result]:
     """`work` of each item, in order, on as many threads as memory allows for files of `largest` bytes."""
-    pool = ThreadPoolExecutor(min(thread_count(), max(2, 500_000_000 // max(largest, 1))))
+    threads = min(thread_count(), max(2, 500_000_000 // max(largest, 1)))
+    pool = ThreadPoolExecutor(threads, "penet_pct")  # on threads of this name, `thread_map` starts no more
     try:
         yield from progress(pool.map(work, items), title, len(items))
     finally:

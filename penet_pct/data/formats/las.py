@@ -151,7 +151,8 @@ def _lay_out(header: laspy.LasHeader, fields: dict[str, np.ndarray]) -> dict[str
     held = {name for name in held if _holds(layout.dimension_by_name(name), fields[name])}
     values = {name: fields[name] for name in held & standard}
     for group in (("intensity",), COLOUR):
-        values |= _for_viewers({name: fields[name] for name in group if name in standard & fields.keys() - held})
+        inexact = (standard & fields.keys() & set(group)) - held
+        values |= _for_viewers({name: fields[name] for name in inexact if fields[name].ndim == 1})
     kept = [extra for extra in extra_fields(header) if extra.format_name() in held]
     new = flat({name: field for name, field in fields.items() if name not in held})
     added = [_extra(f"exact_{name}" if name in standard else name, field.dtype) for name, field in new.items()]
