@@ -1,0 +1,12 @@
+"""Check a download of DALES, prepare it ahead of time and print its classes.
+
+    python data_scripts/dales.py FOLDER
+
+Without FOLDER, it says where to obtain the data.
+"""
+
+from penet_pct.data.benchmarks.dales import DALES
+from penet_pct.data.benchmarks.script import main
+
+if __name__ == "__main__":
+    main(DALES, "dales")
