@@ -27,7 +27,7 @@ _WEARERS = (
     "sofa, person",
     "beam, bed, traffic sign",
     "board, desk, trunk",
-    "chair, pole",
+    "chair, pole, transmission tower",
     "counter, trashcan, medium vegetation",
     "curtain, rider",
     "clutter, other, otherfurniture, road",
