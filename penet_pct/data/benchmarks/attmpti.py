@@ -65,7 +65,7 @@ def _scannet_sources(folder: Path) -> list[Source]:
     ]
 
 
-_OBTAIN = "Make blocks_bs1_s1 with the preprocessing scripts of attMPTI (the Na-Z/attMPTI repository on GitHub)."
+_OBTAIN = "Make blocks_bs1_s1 with the preprocessing scripts of https://github.com/Na-Z/attMPTI"
 S3DIS_BLOCKS = replace(s3dis.S3DIS, title="S3DIS (attMPTI's blocks)", obtain=_OBTAIN, sources=_s3dis_sources)
 SCANNET_BLOCKS = replace(
     scannet.SCANNET,

@@ -30,7 +30,7 @@ def _sources(folder: Path) -> list[Source]:
 
 DALES = Benchmark(
     title="DALES",
-    obtain="Ask the University of Dayton's Vision Lab for DALES (LAS) or DALESObjects (PLY), and unpack it.",
+    obtain="Ask for DALES (LAS) or DALESObjects (PLY) at https://go.udayton.edu/dales3d",
     sources=_sources,
     published={"train tiles": 29, "test tiles": 11},
     group=lambda source: f"{source.split} tiles",

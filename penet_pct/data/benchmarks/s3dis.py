@@ -74,7 +74,7 @@ def _sources(folder: Path) -> list[Source]:
 
 S3DIS = Benchmark(
     title="S3DIS",
-    obtain="Ask Stanford's Building Parser project for Stanford3dDataset_v1.2 or its Aligned_Version, and unpack it.",
+    obtain="Ask for Stanford3dDataset_v1.2 or its Aligned_Version at http://buildingparser.stanford.edu/dataset.html",
     sources=_sources,
     published={f"Area_{area} rooms": rooms for area, rooms in enumerate((44, 40, 23, 49, 68, 48), start=1)},
     group=lambda source: f"{source.name[:6]} rooms",

@@ -81,7 +81,7 @@ def _sources(folder: Path) -> list[Source]:
 
 SCANNET = Benchmark(
     title="ScanNet",
-    obtain="Sign ScanNet's terms of use (see the ScanNet/ScanNet repository on GitHub), then use the script that you"
+    obtain="Sign ScanNet's terms of use at http://www.scan-net.org, then use the script that you"
     " are sent to download the types _vh_clean_2.ply and _vh_clean_2.labels.ply.",
     sources=_sources,
     published={"scans": 1513},

@@ -40,7 +40,7 @@ def _sources(folder: Path) -> list[Source]:
 
 SEMANTICPOSS = Benchmark(
     title="SemanticPOSS",
-    obtain="Download SemanticPOSS_dataset.zip from the POSS lab of Peking University, and unpack it.",
+    obtain="Download it from http://www.poss.pku.edu.cn/semanticposs.html",
     sources=_sources,
     published={"scans": 2988},
     group=lambda source: "scans",

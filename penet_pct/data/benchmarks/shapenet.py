@@ -72,8 +72,8 @@ def _part_sources(folder: Path) -> list[Source]:
 
 SHAPENETPART = Benchmark(
     title="ShapeNetPart",
-    obtain="Download shapenetcore_partanno_segmentation_benchmark_v0_normal.zip, which PointNet++ published under"
-    " ShapeNet's terms, and unpack it.",
+    obtain="Under ShapeNet's terms, download"
+    " https://shapenet.cs.stanford.edu/media/shapenetcore_partanno_segmentation_benchmark_v0_normal.zip",
     sources=_part_sources,
     published={"test shapes": 2874},
     group=lambda source: f"{source.split} shapes",

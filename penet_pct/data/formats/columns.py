@@ -158,7 +158,7 @@ def _is_colour(triple: np.ndarray) -> bool:
 
 
 def _is_normal(triple: np.ndarray) -> bool:
-    length = np.linalg.norm(triple, axis=1)
+    length = np.linalg.norm(triple.clip(-2, 2), axis=1)
     return bool(length.any() and (np.abs(length[length > 0] - 1) < 0.01).all())
 
 

@@ -124,8 +124,9 @@ def has_table(path: Path) -> bool:
     """Whether a text file in a folder of scans is one of them, and not a note about them."""
     with reading(path):
         lines = _first_lines(_text_of(path, _HEAD + 4))
-        rows = [cells for cells in _rows_of(lines)[1].values() if _numbers(cells) >= 3]
-        return 2 * len(rows) > min(100, sum(bool(line.strip()) and not is_comment(line) for line in lines)) - 1 > -1
+        separator, rows = _rows_of(lines)
+        numeric = any(2 * _numbers(cells) > max(4, sum(map(bool, cells))) for cells in rows.values())
+        return numeric or (bool(rows) and any(_header(line, separator)[1] for line in lines[: min(rows)]))
 
 # %% ../../../nbs/data/formats/text.ipynb #6966e073
 def _implied_titles(path: Path, table: np.ndarray) -> list[str]:
