@@ -76,7 +76,7 @@ def demo(out: Folder, preset: Annotated[str, Option(help="smoke only proves that
 @app.command("list")
 def list_experiments() -> None:
     """List the experiments and sweeps, with their parameters."""
-    from penet_pct.jobs.run import catalogue
+    from penet_pct.jobs.catalogue import catalogue
 
     _say(catalogue())
 
@@ -87,9 +87,9 @@ def run(context: typer.Context, experiment: str, out: Folder) -> None:
 
     Set its parameters with -p NAME VALUE; `penet-pct list` names them.
     """
+    experiment, values = _name_and_parameters([experiment, *context.args])
     from penet_pct.jobs.run import run
 
-    experiment, values = _name_and_parameters([experiment, *context.args])
     _say(run(experiment, out, values))
 
 
@@ -103,6 +103,7 @@ def sweep(
     slurm: Annotated[str | None, Option(metavar="PARTITION", help="Send the cells to a Slurm cluster.")] = None,
     account: Annotated[str | None, Option(help="The Slurm account.")] = None,
     gpus: Annotated[int | None, Option(min=0, help="GPUs for each Slurm job.")] = None,
+    cpus: Annotated[int | None, Option(min=1, help="CPU cores for each Slurm job.")] = None,
     memory: Annotated[str | None, Option(help="Memory for each Slurm job, such as 32G.")] = None,
     time: Annotated[str | None, Option(help="Time for each Slurm job, as Slurm writes it.")] = None,
 ) -> None:
@@ -110,11 +111,21 @@ def sweep(
 
     -p NAME VALUE sets a parameter of all cells; -p NAME A,B sets an axis.
     """
+    name, values = _name_and_parameters([name_or_file, *context.args])
     from penet_pct.jobs.sweep import sweep
 
-    name, values = _name_and_parameters([name_or_file, *context.args])
     result = sweep(
-        name, out, values, jobs=jobs, dry_run=dry_run, slurm=slurm, account=account, gpus=gpus, memory=memory, time=time
+        name,
+        out,
+        values,
+        jobs=jobs,
+        dry_run=dry_run,
+        slurm=slurm,
+        account=account,
+        gpus=gpus,
+        cpus=cpus,
+        memory=memory,
+        time=time,
     )
     _say(result)
     if result.failed:
@@ -216,18 +227,20 @@ def predict(
 
 @app.command()
 def score(predicted: Path, truth: Path, classes: Classes = None) -> None:
-    """Compare predicted labels with true ones: two scans, or two folders."""
+    """Compare predicted labels with true ones."""
     from penet_pct.jobs.score import score
 
     _say(score(predicted, truth, classes=classes))
 
 
 @app.command()
-def view(scan: Path, out: Annotated[Path, Option(metavar="PAGE.html")], classes: Classes = None) -> None:
+def view(
+    scan: Path, out: Annotated[Path, Option(metavar="PAGE.html")], classes: Classes = None, units: Units = None
+) -> None:
     """Write a page that shows a scan in 3-D, offline."""
     from penet_pct.jobs.view import view
 
-    _say(view(scan, out, classes=classes))
+    _say(view(scan, out, classes=classes, units=units))
 
 # %% ../nbs/cli.ipynb #57244801
 @app.command()

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['cut', 'Draw', 'choose', 'block_input', 'Sample', 'Blocks']
 
-# %% ../../nbs/data/blocks.ipynb #1b803e36
+# %% ../../nbs/data/blocks.ipynb #51d9e1f5
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -112,3 +113,7 @@ class Blocks:
         if draw.augmented:
             xyz = augment(xyz - xyz.min(0), rng, scale=0.15, jitter=0.002 * self.size)
         return Sample(block_input(xyz, scene.attributes[indices]), np.asarray(scene.labels[indices]), indices)
+
+    def samples(self, draws: Iterable[Draw]) -> Sample:
+        """The points of several draws, stacked."""
+        return Sample(*map(np.stack, zip(*map(self.sample, draws))))

@@ -117,7 +117,7 @@ MODELS: dict[Preset, DiffusionConfig] = {
 }
 SIZES: dict[Preset, dict[str, int]] = {
     "smoke": {"points": 128, "denoised": 32, "batch": 4, "steps": 4},
-    "laptop": {"points": 1024, "denoised": 96, "batch": 16, "steps": 1500},
+    "laptop": {"points": 1024, "denoised": 96, "batch": 16, "steps": 600},
     "paper": {"points": 1024, "denoised": 1024, "batch": 128, "steps": 0},
 }
 

@@ -61,6 +61,10 @@ class Fold(Config):
         return sorted(dataset.classes.index(name) for name in self.held_out or dataset.folds[self.name])
 
     @property
+    def scored_names(self) -> list[str]:
+        return [self.blocks.dataset.classes[label] for label in self.scored]
+
+    @property
     def scored_split(self) -> str:
         return "train" if self.held_out else "test"
 

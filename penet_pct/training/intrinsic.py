@@ -19,7 +19,7 @@ from torch import Tensor
 from ..core.config import Preset
 from ..core.files import write_json
 from ..data.blocks import Draw
-from ..data.episodes import Episode, Protocol
+from ..data.episodes import Protocol, renumber
 from ..penet.learners import IntrinsicLearner
 from ..penet.task import segmentation_loss
 from .devices import device, evaluate, is_main
@@ -52,8 +52,8 @@ class IntrinsicTraining(Stage):
 
     def tensors(self, draws: list[Draw]) -> tuple[Tensor, Tensor]:
         """Points (B, n, C), and labels (B, n) in which 0 is everything but the base classes."""
-        points, labels, _ = map(np.stack, zip(*map(self.data.blocks.sample, draws)))
-        return torch.from_numpy(points), torch.from_numpy(Episode(tuple(self.data.base), (), ()).targets(labels))
+        points, labels, _ = self.data.blocks.samples(draws)
+        return torch.from_numpy(points), torch.from_numpy(renumber(labels, self.data.base))
 
     def batch_at(self, pools: list[np.ndarray], index: int) -> tuple[Tensor, Tensor]:
         rng = np.random.default_rng([self.seed, index])
