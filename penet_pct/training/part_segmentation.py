@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.utils.data import default_collate
 
 from ..core.errors import UserError
-from ..core.files import atomic, read_json, write_json
+from ..core.files import read_json, write_json
 from ..core.parallel import thread_map
 from ..data.augment import augment
 from ..data.catalog import open_shapes
@@ -28,6 +28,7 @@ from .dense_runs import DenseExperiment, DenseStage
 from .devices import evaluate, is_main, to_device
 from .loop import History, fit
 from .recipes import Recipe, Task, build_network, recipe_for
+from .runs import keep
 from .weights import save_weights
 
 # %% ../../nbs/training/part_segmentation.ipynb #3075ced5
@@ -153,8 +154,7 @@ class PartSegmentation(DenseExperiment):
     def run(self) -> dict[str, PartResult]:
         "Each network's result, by title. The last is the run's own, and its weights are copied to `out`."
         folders = {title: TrainParts(**fields).ensure(self.compute) for title, fields in self.stage_fields().items()}
-        with atomic(Path(self.out, "model.safetensors")) as partial:
-            partial.write_bytes((list(folders.values())[-1] / "model.safetensors").read_bytes())
+        keep(self, list(folders.values())[-1] / "model.safetensors")
         return {title: PartResult.read(folder, self.open()) for title, folder in folders.items()}
 
     def metrics(self, results: dict[str, PartResult]) -> dict[str, Any]:

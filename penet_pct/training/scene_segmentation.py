@@ -14,7 +14,7 @@ from pydantic import PositiveFloat
 from torch import nn
 
 from ..core.errors import UserError
-from ..core.files import atomic, read_json, write_json
+from ..core.files import read_json, write_json
 from ..data.catalog import open_dataset
 from ..data.dataset import Dataset
 from .dense_runs import DenseExperiment, DenseStage
@@ -22,6 +22,7 @@ from .devices import evaluate, is_main
 from .loop import History
 from .metrics import Scores, confusion, overlap
 from .recipes import build_network
+from .runs import keep
 from .scene_training import ScenePlan, SceneTraining, plan_scenes
 from .segmenting import Segmenter
 from .weights import save_weights
@@ -99,8 +100,7 @@ class SceneSegmentation(DenseExperiment):
         "Each network's result, by title. The last is the run's own, and its scene is copied to `out`."
         stages = {title: TrainScenes(**fields, voxel=self.voxel) for title, fields in self.stage_fields().items()}
         folders = {title: stage.ensure(self.compute) for title, stage in stages.items()}
-        with atomic(Path(self.out, "scene.npz")) as partial:
-            partial.write_bytes((list(folders.values())[-1] / "scene.npz").read_bytes())
+        keep(self, list(folders.values())[-1] / "scene.npz")
         return {title: SceneResult.read(folder) for title, folder in folders.items()}
 
     def metrics(self, results: dict[str, SceneResult]) -> dict[str, Any]:
