@@ -72,6 +72,7 @@ def test_each_form_gives_the_clean_result_and_can_be_written_back(tmp_path, form
         (CLEAN + "652003,54435", "line 5: 2 values"),
         (CLEAN.replace("2.5,0.25", "2.5 m,0.25"), "line 3: '2.5 m' is not a number"),
         (CLEAN.replace("652000.25", "oops"), "line 2: 'oops'"),
+        (CLEAN.replace("652001", "#DIV/0!"), "line 3: '#DIV/0!'"),
         (EUROPEAN.replace("652001", "652.001"), "line 3: '652.001' is not a number"),
         (CLEAN.replace("652001", '"652,001"'), "thousands separator"),
         (HEADER + "1,5,2,5,3,5,0,5,2\n", "commas both within numbers and between them"),

@@ -179,7 +179,8 @@ def guess_titles(table: np.ndarray) -> list[str]:
     claim(("nx", "ny", "nz"), _is_normal)
     if left := free():
         last = sample[:, left[-1]]
-        if _whole(last) and len(np.unique(last)) <= 64 and not (len(left) == 3 and _is_colour(sample[:, left])):
+        few_kinds = len(np.unique(last)) <= np.clip(len(last) // 3, 4, 64)
+        if _whole(last) and few_kinds and not (len(left) == 3 and _is_colour(sample[:, left])):
             titles[left[-1]] = "label"
     claim(COLOUR, _is_colour)
     if left := free():

@@ -105,8 +105,8 @@ NUMBER = {mark: re.compile(_NUMBER.format(re.escape(mark)), re.IGNORECASE) for m
 
 
 def is_comment(line: str) -> bool:
-    """Whether a line is a remark rather than a row."""
-    return line.lstrip().startswith(("#", "//", "%")) and not line.upper().startswith("#N/A")
+    """Whether a line is a remark, and not a row. One that starts with a spreadsheet's `#DIV/0!` or `#N/A` is a row."""
+    return line.lstrip().startswith(("#", "//", "%")) and not re.match(r"#N/A|#[A-Z/0]+[!?]", line)
 
 
 def cells_of(line: str, separator: str) -> list[str]:
