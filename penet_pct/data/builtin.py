@@ -22,6 +22,7 @@ SCENES = {  # training scenes, test scenes, density
     "laptop": (16, 6, 1.0),
     "paper": (96, 24, 1.0),
 }
+_AIRBORNE_SMOKE = (3, 3, 0.85)  # any sparser, and no block has enough points of a wire or a fence
 SHAPES = {  # training shapes, test shapes, points in each
     "smoke": (32, 16, 1024),
     "laptop": (1024, 256, 2048),
@@ -36,7 +37,8 @@ def _seeds(train: int, test: int) -> dict[int, str]:
 # %% ../../nbs/data/builtin.ipynb #3e3423f1
 def builtin_scenes(kind: str, preset: Preset) -> Dataset:
     """Generated "rooms", "streets" or "airborne" tiles."""
-    module, (train, test, density) = import_module(f"penet_pct.data.synthetic.{kind}"), SCENES[preset]
+    module = import_module(f"penet_pct.data.synthetic.{kind}")
+    train, test, density = _AIRBORNE_SMOKE if (kind, preset) == ("airborne", "smoke") else SCENES[preset]
     sources = []
     for seed, split in _seeds(train, test).items():
         name = f"{split}/{GENERATORS[kind]}_{seed % _TEST_SEEDS}"

@@ -164,7 +164,7 @@ def _is_normal(triple: np.ndarray) -> bool:
 
 def guess_titles(table: np.ndarray) -> list[str]:
     """Names for the columns of an (n, 3 or more) table that has none."""
-    sample = np.nan_to_num(table[:: max(1, len(table) // 20_000)].astype(np.float64), posinf=0, neginf=0)
+    sample = np.nan_to_num(table[:: max(1, len(table) // 5000)].astype(np.float64), posinf=0, neginf=0)
     titles = dict(enumerate(AXES))
 
     def free() -> list[int]:

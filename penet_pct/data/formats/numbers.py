@@ -85,7 +85,7 @@ def _parse(text: np.ndarray, separator: int, decimal: int, table: np.ndarray, as
 
 def _plain_rows(piece: np.ndarray, dialect: Dialect) -> np.ndarray | None:
     """The rows of a piece that has nothing but numbers and separators."""
-    most = min(np.count_nonzero(piece == 10), len(piece) // dialect.width + 1)
+    most = min(int(np.count_nonzero(piece == 10)), len(piece) // dialect.width + 1)
     table, aside = np.empty((most, dialect.width)), np.empty(len(piece), np.uint8)
     rows, used = _parse(piece, ord(dialect.separator), ord(dialect.decimal), table, aside)
     if rows < 0:

@@ -80,7 +80,7 @@ def read(path: Path) -> Cloud:
         header = _header(path, file)
         start = file.tell()
     fields = _fields(path, path.read_bytes(), start, header)
-    columns = {}
+    columns: dict[str, np.ndarray] = {}
     for name, values in fields.items():
         kind = header.type[header.fields.index(name)], header.size[header.fields.index(name)]
         if name.lower() in ("rgb", "rgba") and kind[1] == 4 and values.shape[1] == 1:

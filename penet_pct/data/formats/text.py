@@ -10,6 +10,7 @@ import codecs
 import re
 from collections import Counter
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -39,7 +40,7 @@ class Layout:
 
 
 def _is_number(cell: str) -> bool:
-    return any(pattern.fullmatch(cell) for pattern in NUMBER.values())
+    return bool(NUMBER["."].fullmatch(cell) or NUMBER[","].fullmatch(cell))
 
 
 def _numbers(cells: list[str]) -> int:
@@ -67,9 +68,8 @@ def _first_lines(data: bytes) -> list[str]:
 
 def _rows_of(lines: list[str]) -> tuple[str, dict[int, list[str]]]:
     """The separator, and the cells of each of the first hundred lines that could be rows."""
-    some = [(at, line) for at, line in enumerate(lines) if re.search(r"\d|nan", line, re.I) and not is_comment(line)][
-        :100
-    ]
+    numbered = ((at, line) for at, line in enumerate(lines) if re.search(r"(?i)\d|nan", line) and not is_comment(line))
+    some = list(islice(numbered, 100))
     present = [mark for mark in _SEPARATORS if mark == " " or any(mark in line for _, line in some)]
     split = {mark: {at: cells_of(line, mark) for at, line in some} for mark in present}
     separator = max(split, key=lambda mark: sum(map(_numbers, split[mark].values()))) if len(split) > 1 else " "
