@@ -21,8 +21,10 @@ def feature_graph(x: Tensor, k: int) -> Tensor:
     halves = x.square().sum(dim=2) / 2
     if has_kernels(x):
         return nearest_rows(x, halves, k)
-    with torch.autocast(x.device.type, enabled=False):
-        return torch.baddbmm(halves[:, None], x, x.mT, alpha=-1).topk(k, largest=False, sorted=False).indices
+    scores = (
+        halves[:, None].repeat(1, x.shape[1], 1).baddbmm_(x, x.mT, alpha=-1)
+    )  # in place, which autocast leaves alone
+    return scores.topk(k, largest=False, sorted=False).indices
 
 # %% ../../nbs/backbones/edgeconv.ipynb #57ccded5
 def _first_moments(u: Tensor, v: Tensor, graph: Tensor) -> tuple[Tensor, Tensor]:

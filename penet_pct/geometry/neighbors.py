@@ -13,11 +13,23 @@ import numpy as np
 
 from ..core.errors import UserError
 from ..core.parallel import in_ranges, kernel, thread_map
-from .lanes import LANES, count_lanes, first_lane, load, spread, store
+from penet_pct.geometry.lanes import (
+    LANES,
+    count_lanes,
+    first_lane,
+    greater,
+    inner_kernel,
+    int64,
+    lesser,
+    load,
+    smallest,
+    spread,
+    store,
+)
 from .tree import Tree, build_tree, coordinates, distances, like, precedes
 
 # %% ../../nbs/geometry/neighbors.ipynb #08e86cae
-@kernel(inline="always")
+@inner_kernel
 def _box_distance(boxes: np.ndarray, node: int, x: float, y: float, z: float) -> float:
     dx = min(max(x, boxes[node, 0]), boxes[node, 3]) - x
     dy = min(max(y, boxes[node, 1]), boxes[node, 4]) - y
@@ -25,7 +37,7 @@ def _box_distance(boxes: np.ndarray, node: int, x: float, y: float, z: float) ->
     return dx * dx + dy * dy + dz * dz
 
 # %% ../../nbs/geometry/neighbors.ipynb #c4f8dc2c
-@kernel
+@inner_kernel
 def keep_nearest(
     found: np.ndarray, slots: np.ndarray, count: int, k: int, low: float, points: np.ndarray, index: np.ndarray
 ) -> float:
@@ -68,60 +80,198 @@ def keep_nearest(
             found[worst], slots[worst], worst = found[extra], slots[extra], -1
     return high
 
-# %% ../../nbs/geometry/neighbors.ipynb #9dd7e1dd
+# %% ../../nbs/geometry/neighbors.ipynb #93afbe54
 LEAF = 2 * LANES
 
 
+@inner_kernel
+def _walk(
+    tree: Tree, x: float, y: float, z: float, k: int, found: np.ndarray, slots: np.ndarray, waiting: np.ndarray
+) -> float:
+    """Put the slots of one query's neighbours at the front of `slots`, and return its reach."""
+    points, index, boxes, links, _ = tree
+    real = points.dtype.type
+    waiting[0], top, count, reach = 0, 1, int64(0), real(np.inf)
+    while top:
+        top -= 1
+        node = waiting[top]
+        start, stop, child = links[node, 0], links[node, 1], links[node, 2]
+        if _box_distance(boxes, node, x, y, z) > reach:
+            continue
+        if child:  # the nearer side goes on top
+            left_first = _box_distance(boxes, child, x, y, z) <= _box_distance(boxes, child + 1, x, y, z)
+            waiting[top], waiting[top + 1], top = child + left_first, child + 1 - left_first, top + 2
+            continue
+        stop = min(stop, start + max(k, LEAF))  # of many copies, k are enough
+        for first in range(start, stop, LANES):
+            row, base = distances(points, first, x, y, z), count
+            store(found, base, row)
+            mask = (row <= spread(reach)) & ((1 << min(stop - first, LANES)) - 1)
+            while mask:
+                found[count], slots[count] = found[base + first_lane(mask)], first + first_lane(mask)
+                count, mask = count + 1, mask & (mask - 1)
+        if count >= (k if reach == np.inf else 2 * k):
+            reach, count = keep_nearest(found, slots, count, k, real(0), points, index), k
+    return keep_nearest(found, slots, count, k, real(0), points, index)
+
+# %% ../../nbs/geometry/neighbors.ipynb #78f6057d
+@inner_kernel
+def _short_list(
+    tree: Tree, box: np.ndarray, reach: float, listed: np.ndarray, slots: np.ndarray, waiting: np.ndarray
+) -> int:
+    """Copy the points within `reach` of a box to `listed` (3, room). Returns their number, or -1 if they do not fit."""
+    points, _, boxes, links, _ = tree
+    x0, y0, z0, x1, y1, z1 = box[0], box[1], box[2], box[3], box[4], box[5]
+    row, zero, waiting[0], top, count = points.shape[1], points.dtype.type(0), 0, 1, 0
+    while top:
+        top -= 1
+        node = waiting[top]
+        start, stop, child = links[node, 0], links[node, 1], links[node, 2]
+        if child:
+            for side in (child + 1, child + 0):
+                dx = max(max(boxes[side, 0] - x1, x0 - boxes[side, 3]), zero)
+                dy = max(max(boxes[side, 1] - y1, y0 - boxes[side, 4]), zero)
+                dz = max(max(boxes[side, 2] - z1, z0 - boxes[side, 5]), zero)
+                waiting[top] = side
+                top += dx * dx + dy * dy + dz * dz <= reach
+            continue
+        if stop - start > LEAF or count + LEAF + LANES > listed.shape[1]:
+            return -1
+        mask = 0
+        for lane in (0, LANES):
+            x, y, z = load(points, start + lane), load(points, row + start + lane), load(points, 2 * row + start + lane)
+            ex = lesser(greater(x, spread(x0)), spread(x1)) - x
+            ey = lesser(greater(y, spread(y0)), spread(y1)) - y
+            ez = lesser(greater(z, spread(z0)), spread(z1)) - z
+            mask |= (ex * ex + ey * ey + ez * ez <= spread(reach)) << lane
+        mask &= (1 << (stop - start)) - 1
+        while mask:
+            slot, at = np.uint64(start + first_lane(mask)), np.uint64(count)
+            listed[0, at], listed[1, at], listed[2, at], slots[at] = (
+                points[0, slot],
+                points[1, slot],
+                points[2, slot],
+                slot,
+            )
+            count, mask = count + 1, mask & (mask - 1)
+    store(listed, count, spread(points.dtype.type(np.inf)))  # the rest of the last row is out of any reach
+    return count
+
+# %% ../../nbs/geometry/neighbors.ipynb #fdac90eb
+@inner_kernel
+def _narrow(table: np.ndarray, width: int, k: int, limits: np.ndarray, open_rows: np.ndarray, count: int) -> None:
+    """Move the `limits` (low, high, number under low, number under high) of rows of `table` until k are under high."""
+    real = table.dtype.type
+    for _ in range(12):
+        turns, count = count, 0
+        for turn in range(turns):
+            row, under = np.uint64(open_rows[turn]), 0
+            low, high, under_low, under_high = limits[row, 0], limits[row, 1], limits[row, 2], limits[row, 3]
+            limit = low + (high - low) * (real(k + 0.5) - under_low) / (under_high - under_low + real(1))
+            for i in range(0, width, LANES):
+                under += count_lanes(load(table, open_rows[turn] * width + i) <= spread(limit))
+            side = np.uint64(under >= k)
+            limits[row, side], limits[row, side + np.uint64(2)], open_rows[np.uint64(count)] = limit, under, row
+            count += under != k
+
+# %% ../../nbs/geometry/neighbors.ipynb #16ea070d
+@inner_kernel
+def _serve(
+    tree: Tree, queries: Tree, batch: np.ndarray, reach: float, space: Any, neighbors: np.ndarray
+) -> tuple[int, float]:
+    """Answer those queries, at the slots `batch`, whose neighbours are within `reach`, and move the rest to its front.
+
+    Returns how many are left (-1 if the short list overflowed), and the largest reach among the answered.
+    """
+    listed, listed_slots, table, limits, open_rows, box, found, slots, waiting = space
+    k, real = neighbors.shape[1], listed.dtype.type
+    for axis in range(3):
+        box[axis], box[axis + 3] = np.inf, -np.inf
+        for query in batch:
+            box[axis], box[axis + 3] = (
+                min(box[axis], queries.points[axis, query]),
+                max(box[axis + 3], queries.points[axis, query]),
+            )
+    count = _short_list(tree, box, reach, listed, listed_slots, waiting)
+    if count < 0:
+        return -1, reach
+    width, unsettled, left, widest = (count + LANES - 1) // LANES * LANES, int64(0), 0, real(0)
+    for row in range(len(batch)):
+        x, y, z, under = queries.points[0, batch[row]], queries.points[1, batch[row]], queries.points[2, batch[row]], 0
+        least = spread(reach)
+        for i in range(0, width, LANES):
+            lanes = distances(listed, i, x, y, z)
+            store(table, row * width + i, lanes)
+            least, under = lesser(least, lanes), under + count_lanes(lanes <= spread(reach))
+        limits[row, 0], limits[row, 1], limits[row, 2], limits[row, 3] = smallest(least), reach, 0.5, under
+        open_rows[unsettled], unsettled = row, unsettled + (under > k)
+    _narrow(table, width, k, limits, open_rows, unsettled)
+
+    for row in range(len(batch)):
+        query, limit, under, taken = batch[row], limits[row, 1], int(limits[row, 3]), np.uint64(0)
+        if under < k:
+            batch[left], left = query, left + 1
+            continue
+        for block in range(0, width, 64):
+            mask = 0
+            for i in range(0, min(64, width - block), LANES):
+                mask |= (load(table, row * width + block + i) <= spread(limit)) << i
+            while mask:
+                column = block + first_lane(mask)
+                found[taken], slots[taken] = table[np.uint64(row * width + column)], listed_slots[np.uint64(column)]
+                taken, mask = taken + np.uint64(1), mask & (mask - 1)
+        if under > k:
+            keep_nearest(found, slots, under, k, real(0), tree.points, tree.indices)
+        target, widest = np.uint64(queries.indices[query]), max(widest, limit)
+        for j in range(k):
+            neighbors[target, j] = tree.indices[np.uint64(slots[j])]
+    return left, widest
+
+# %% ../../nbs/geometry/neighbors.ipynb #9dd7e1dd
 @kernel
 def _search(tree: Tree, queries: Tree, start: int, stop: int, neighbors: np.ndarray) -> None:
-    """Fill the rows of `neighbors` (m, k) for the queries in a stretch of slots."""
-    points, index, boxes, links = tree
-    k, real = neighbors.shape[1], points.dtype.type
-    found, slots = np.empty(4 * k + 4 * LEAF, points.dtype), np.empty(4 * k + 4 * LEAF, np.int32)
-    waiting, gaps, leaf = (
-        np.empty(len(links), np.int32),
-        np.empty(len(links), points.dtype),
-        np.empty(LEAF, points.dtype),
-    )
-    query, reach = start, real(np.inf)
-    while query < stop:
-        x, y, z = queries.points[0, query], queries.points[1, query], queries.points[2, query]
-        waiting[0], gaps[0], top, count = 0, 0, 1, 0
-        while top:
-            top -= 1
-            node, gap = waiting[top], gaps[top]
-            while gap <= reach and links[node, 2]:  # go down the nearer side; the other waits if it is in reach
-                child = links[node, 2]
-                left, right = _box_distance(boxes, child, x, y, z), _box_distance(boxes, child + 1, x, y, z)
-                waiting[top], gaps[top] = child + (left <= right), max(left, right)
-                top += max(left, right) <= reach
-                node, gap = child + (left > right), min(left, right)
-            if gap <= reach:
-                end = min(links[node, 1], links[node, 0] + max(k, LEAF))  # of many copies, k are enough
-                for first in range(links[node, 0], end, LEAF):
-                    store(leaf, 0, distances(points, first, x, y, z))
-                    store(leaf, LANES, distances(points, first + LANES, x, y, z))
-                    mask = (load(leaf, 0) <= spread(reach)) | (load(leaf, LANES) <= spread(reach)) << LANES
-                    mask &= (1 << min(end - first, LEAF)) - 1
-                    while mask:
-                        found[count], slots[count] = leaf[first_lane(mask)], first + first_lane(mask)
-                        count, mask = count + 1, mask & (mask - 1)
-            if count >= (k if top == 0 or reach == np.inf else 3 * k + LANES):
-                reach, count = keep_nearest(found, slots, count, k, real(0), points, index), k
-        if count < k:
-            reach = real(np.inf)
-            continue
-        for j in range(k):
-            neighbors[queries.indices[query], j] = index[slots[j]]
-        query, reach = query + 1, real(reach * (1.2 + 6 / k))
+    """Fill the rows of `neighbors` (m, k) for some leaves of the queries' tree."""
+    k, real = neighbors.shape[1], tree.points.dtype.type
+    room = 8 * k + 1040
+    found, slots, waiting = np.empty(room, real), np.empty(room, np.int32), np.empty(len(tree.links), np.int32)
+    lists = np.zeros((3, room), real), np.empty(room, np.int32), np.empty(LEAF * room, real)
+    space = (*lists, np.empty((LEAF, 4), real), np.empty(LEAF, np.int32), np.empty(6, real), found, slots, waiting)
+    batch, reach = np.empty(LEAF, np.int32), real(0)
+    for leaf in queries.leaves[start:stop]:
+        for first in range(queries.links[leaf, 0], queries.links[leaf, 1], LEAF):
+            left, widest = min(LEAF, queries.links[leaf, 1] - first), real(0)
+            for i in range(left):
+                batch[i] = first + i
+            for _ in range(3):
+                if left and reach:
+                    rest, seen = _serve(tree, queries, batch[:left], reach, space, neighbors)
+                    if rest < 0:
+                        reach = real(reach / 8)
+                    else:
+                        left, widest, reach = rest, max(widest, seen), real(min(4 * reach, 1e38))
+            for query in batch[:left]:
+                seen = _walk(
+                    tree,
+                    queries.points[0, query],
+                    queries.points[1, query],
+                    queries.points[2, query],
+                    k,
+                    found,
+                    slots,
+                    waiting,
+                )
+                for j in range(k):
+                    neighbors[queries.indices[query], j] = tree.indices[slots[j]]
+                widest = widest if widest else seen
+            reach = real(widest * (1.2 + 3 / k))
 
 # %% ../../nbs/geometry/neighbors.ipynb #da116609
 def _fill(xyz: np.ndarray, queries: np.ndarray | None, neighbors: np.ndarray) -> None:
     """Search one cloud. Without queries, each point is one."""
-    tree = build_tree(xyz, LEAF)
-    ordered = tree if queries is None else build_tree(queries, LANES)
-    grain = 1 + 32768 // (neighbors.shape[1] + 12)
-    in_ranges(lambda start, stop: _search(tree, ordered, start, stop, neighbors), len(neighbors), grain)
+    tree, (m, k) = build_tree(xyz, LEAF), neighbors.shape
+    ordered = tree if queries is None else build_tree(queries, max(8, min(LEAF, 2 * LEAF * m // len(xyz))))
+    grain = 1 + len(ordered.leaves) * 100_000 // (m * (k + 16))  # about half a millisecond of work
+    in_ranges(lambda start, stop: _search(tree, ordered, start, stop, neighbors), len(ordered.leaves), grain)
 
 # %% ../../nbs/geometry/neighbors.ipynb #e8ce7916
 def knn(xyz: Any, queries: Any, k: int) -> Any:

@@ -12,16 +12,27 @@ from typing import Any
 import numpy as np
 
 from ..core.errors import UserError
-from ..core.parallel import kernel, thread_map
-from .lanes import LANES, first_lane, greater, largest, lesser, load, spread, store
+from ..core.parallel import in_ranges, kernel
+from penet_pct.geometry.lanes import (
+    LANES,
+    first_lane,
+    greater,
+    inner_kernel,
+    int64,
+    largest,
+    lesser,
+    load,
+    spread,
+    store,
+)
 from .tree import Tree, build_tree, coordinates, distances, like, precedes
 
 # %% ../../nbs/geometry/sampling.ipynb #b90e351c
-BUCKET = 128  # points in a bucket, at most
+BUCKET = 256  # points in a bucket, at most
 GROUP = 4 * LANES  # buckets in a group
 
 
-@kernel(inline="always")
+@inner_kernel
 def _reached(boxes: np.ndarray, worst: np.ndarray, first: int, x: float, y: float, z: float) -> int:
     """A mask of those of 16 boxes, the columns of `boxes` from `first` on, that a pick at (x, y, z) may change."""
     row = boxes.shape[1]
@@ -30,16 +41,21 @@ def _reached(boxes: np.ndarray, worst: np.ndarray, first: int, x: float, y: floa
     dz = lesser(greater(spread(z), load(boxes, 2 * row + first)), load(boxes, 5 * row + first)) - spread(z)
     return dx * dx + dy * dy + dz * dz <= load(worst, first)
 
-# %% ../../nbs/geometry/sampling.ipynb #5297a596
-@kernel(inline="always")
-def _farthest(
-    values: np.ndarray, slots: np.ndarray, start: int, stop: int, ties: np.ndarray, index: np.ndarray
-) -> tuple[Any, int]:
-    """The largest of `values[start:stop]`, and the slot of the point that has it. `precedes` settles a tie."""
+# %% ../../nbs/geometry/sampling.ipynb #a4dde793
+@inner_kernel
+def _largest(values: np.ndarray, start: int, stop: int) -> float:
     tops = load(values, start)
     for i in range(start + LANES, stop, LANES):
         tops = greater(tops, load(values, i))
-    top, winner = largest(tops), -1
+    return largest(tops)
+
+
+@inner_kernel
+def _winner(
+    values: np.ndarray, slots: np.ndarray, start: int, stop: int, top: float, ties: np.ndarray, index: np.ndarray
+) -> int:
+    """The slot of the point that has `top`, the largest of `values[start:stop]`. `precedes` settles a tie."""
+    winner = int64(-1)
     for block in range(start, stop, 64):
         mask = 0
         for i in range(0, min(64, stop - block), LANES):
@@ -49,38 +65,26 @@ def _farthest(
             if winner < 0 or precedes(ties, index, slot, winner):
                 winner = slot
             mask &= mask - 1  # clears the lowest bit
-    return top, winner
+    return winner
 
 # %% ../../nbs/geometry/sampling.ipynb #94bb56e6
-@kernel
+@inner_kernel
 def _whole(count: int, unit: int) -> int:
     return (count + unit - 1) // unit * unit
 
 
 @kernel
-def _buckets(tree: Tree) -> tuple[np.ndarray, ...]:
+def _buckets(tree: Tree) -> Any:
     """The leaves of a tree in slot order, padded: points, index, d, each bucket's first slot, its box, its group's box."""
-    leaves, waiting, count, size, top = (
-        np.empty(len(tree.links), np.int32),
-        np.zeros(len(tree.links), np.int32),
-        0,
-        0,
-        1,
-    )
-    while top:
-        top -= 1
-        node = waiting[top]
-        child, length = tree.links[node, 2], tree.links[node, 1] - tree.links[node, 0]
-        if child:
-            waiting[top], waiting[top + 1], top = child + 1, child, top + 2
-        else:
-            leaves[count], count, size = node, count + 1, size + _whole(length, LANES)
+    count, size = len(tree.leaves), 0
+    for node in tree.leaves:
+        size += _whole(tree.links[node, 1] - tree.links[node, 0], LANES)
     real = tree.points.dtype
     points, index, d = np.zeros((3, size), real), np.full(size, -1, np.int32), np.full(size, -1, real)
     starts, boxes = np.zeros(count + 1, np.int32), np.zeros((6, _whole(count, LANES)), real)
     groups = np.zeros((6, _whole(_whole(count, GROUP) // GROUP, LANES)), real)
     for bucket in range(count):
-        node, group, first = leaves[bucket], bucket // GROUP, starts[bucket]
+        node, group, first = tree.leaves[bucket], bucket // GROUP, starts[bucket]
         start, length = tree.links[node, 0], tree.links[node, 1] - tree.links[node, 0]
         starts[bucket + 1] = first + _whole(length, LANES)
         for axis in range(3):
@@ -93,22 +97,26 @@ def _buckets(tree: Tree) -> tuple[np.ndarray, ...]:
             edge = boxes[side, bucket] = tree.boxes[node, side]
             if bucket % GROUP == 0 or (edge < groups[side, group]) == (side < 3):
                 groups[side, group] = edge
-    return points, index, d, starts, boxes, groups
+    worst, winners = np.full(boxes.shape[1], -1, real), np.zeros(boxes.shape[1], np.int64)
+    group_worst, group_winners = np.full(groups.shape[1], -1, real), np.zeros(groups.shape[1], np.int64)
+    return (points, index, d, starts, boxes, groups), (np.arange(size), worst, winners, group_worst, group_winners)
 
 # %% ../../nbs/geometry/sampling.ipynb #9bc8689d
-@kernel
-def _sample(tree: Tree, start: int, picks: np.ndarray) -> None:
+@inner_kernel
+def _sample(layout: Any, start: int, picks: np.ndarray) -> None:
     """Fill `picks`. A `start` of -1 lets coordinates choose the start and settle ties; otherwise the lower index does."""
-    points, index, d, starts, boxes, groups = _buckets(tree)
-    buckets, slots, ties = len(starts) - 1, np.arange(len(d), dtype=np.int32), points[: 3 if start < 0 else 0]
-    worst, winners = np.full(boxes.shape[1], -1, d.dtype), np.zeros(boxes.shape[1], np.int32)
-    group_worst, group_winners = np.full(groups.shape[1], -1, d.dtype), np.zeros(groups.shape[1], np.int32)
+    (points, index, d, starts, boxes, groups), (slots, worst, winners, group_worst, group_winners) = layout
+    buckets, ties = len(starts) - 1, points[: 3 if start < 0 else 0]
     for bucket in range(buckets):
         worst[bucket], winners[bucket], group_worst[bucket // GROUP] = np.inf, starts[bucket], np.inf
-    pick = 0
-    for slot in range(len(d)):
-        if (index[slot] == start) if start >= 0 else (index[slot] >= 0 and precedes(ties, index, slot, pick)):
-            pick = slot
+    pick = int64(0)
+    if start >= 0:
+        for slot in range(len(d)):
+            pick += slot * (index[slot] == start)
+    else:
+        for slot in range(len(d)):
+            if points[0, slot] <= points[0, pick] and index[slot] >= 0 and precedes(ties, index, slot, pick):
+                pick = slot
 
     for t in range(len(picks)):
         picks[t], d[pick] = index[pick], -1  # never picked again, though copies of it may be
@@ -122,21 +130,32 @@ def _sample(tree: Tree, start: int, picks: np.ndarray) -> None:
                     near |= _reached(boxes, worst, bucket, x, y, z) << (bucket - low)
                 while near:
                     bucket = low + first_lane(near)
-                    begin, end = starts[bucket], starts[bucket + 1]
+                    begin, end, tops = int64(starts[bucket]), int64(starts[bucket + 1]), spread(d[pick])
                     for slot in range(begin, end, LANES):
-                        store(d, slot, lesser(load(d, slot), distances(points, slot, x, y, z)))
+                        row = lesser(load(d, slot), distances(points, slot, x, y, z))
+                        store(d, slot, row)
+                        tops = greater(tops, row)
                     if d[winners[bucket]] < worst[bucket]:
-                        worst[bucket], winners[bucket] = _farthest(d, slots, begin, end, ties, index)
+                        worst[bucket] = top = largest(tops)
+                        winners[bucket] = _winner(d, slots, begin, end, top, ties, index)
                     near &= near - 1
                 if d[group_winners[group]] < group_worst[group]:
-                    group_worst[group], group_winners[group] = _farthest(worst, winners, low, high, ties, index)
+                    group_worst[group] = top = _largest(worst, low, high)
+                    group_winners[group] = _winner(worst, winners, low, high, top, ties, index)
                 near_groups &= near_groups - 1
         if buckets <= GROUP:
             pick = group_winners[0]
         else:
-            _, pick = _farthest(group_worst, group_winners, 0, len(group_worst), ties, index)
+            low, high = int64(0), len(group_worst)
+            pick = _winner(group_worst, group_winners, low, high, _largest(group_worst, low, high), ties, index)
 
-# %% ../../nbs/geometry/sampling.ipynb #6d4e5c93
+# %% ../../nbs/geometry/sampling.ipynb #0739e42a
+@kernel
+def _sample_clouds(clouds: np.ndarray, start: int, first: int, last: int, picks: np.ndarray) -> None:
+    for cloud in range(first, last):
+        _sample(_buckets(build_tree(clouds[cloud], int64(BUCKET))), start, picks[cloud])
+
+
 def _fps(xyz: Any, count: int, start: int | None) -> Any:
     clouds, count = coordinates(xyz), operator.index(count)
     n = clouds.shape[-2]
@@ -146,9 +165,9 @@ def _fps(xyz: Any, count: int, start: int | None) -> Any:
     if picks.size:
         if start is not None and not 0 <= start < n:
             raise UserError(f"start must be the index of one of the {n} points, not {start}")
-        first = -1 if start is None else operator.index(start)
-        jobs = zip(clouds, picks) if clouds.ndim == 3 else [(clouds, picks)]
-        thread_map(lambda job: _sample(build_tree(job[0], BUCKET), first, job[1]), jobs)
+        given, rows = -1 if start is None else operator.index(start), picks.reshape(-1, picks.shape[-1])
+        batch = clouds.reshape(-1, n, 3)
+        in_ranges(lambda first, last: _sample_clouds(batch, given, first, last, rows), len(rows), 1 + 8192 // n)
     return like(picks.take(np.arange(count) % n, axis=-1) if count > n else picks, xyz)
 
 # %% ../../nbs/geometry/sampling.ipynb #646fab5a

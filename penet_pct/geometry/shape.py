@@ -73,8 +73,8 @@ def _shapes(xyz: np.ndarray, neighbors: np.ndarray, start: int, stop: int, out: 
 
 def local_shape(xyz: np.ndarray, neighbors: np.ndarray) -> LocalShape:
     """The shape of each row of `neighbors` (m, k), which are indices into `xyz` (n, 3)."""
-    xyz = np.require(coordinates(xyz, batches=False), np.float64, "CW")
-    neighbors = np.require(neighbors, np.int64, "CW")
+    xyz = coordinates(xyz, batches=False).astype(np.float64, copy=False)
+    neighbors = np.require(neighbors, np.int64, ["C", "W"])
     if neighbors.ndim != 2 or not neighbors.shape[1] or neighbors.view(np.uint64).max(initial=0) >= len(xyz):
         raise UserError(f"neighbors must have the shape (m, k) and hold indices below {len(xyz)}")
     out = np.empty((4, len(neighbors), 3))

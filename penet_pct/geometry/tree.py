@@ -13,11 +13,19 @@ import numpy as np
 
 from ..core.errors import UserError
 from ..core.parallel import kernel
-from .lanes import LANES, greater, largest, lesser, load, smallest, spread
+from .lanes import LANES, greater, inner_kernel, int64, largest, lesser, load, smallest, spread, store
 
 # %% ../../nbs/geometry/tree.ipynb #11db66c0
 def _is_tensor(values: Any) -> bool:
     return "torch" in sys.modules and isinstance(values, sys.modules["torch"].Tensor)
+
+
+@kernel
+def _is_finite(values: np.ndarray) -> bool:
+    fine = True
+    for i in range(len(values)):
+        fine &= abs(values[i]) < np.float32(1e18)  # beyond that, a square overflows float32
+    return fine
 
 
 def coordinates(xyz: Any, name: str = "xyz", batches: bool = True) -> np.ndarray:
@@ -28,8 +36,9 @@ def coordinates(xyz: Any, name: str = "xyz", batches: bool = True) -> np.ndarray
     xyz = np.asarray(xyz)
     if xyz.ndim not in (2, 2 + batches) or xyz.shape[-1] != 3:
         raise UserError(f"{name} must have the shape (n, 3){' or (batch, n, 3)' * batches}, not {xyz.shape}")
-    xyz = xyz.astype(np.float32 if xyz.dtype in (np.float16, np.float32) else np.float64, copy=False)
-    if xyz.size and not -1e18 < xyz.min() <= xyz.max() < 1e18:  # beyond that, a square overflows float32
+    xyz = np.ascontiguousarray(xyz, np.float32 if xyz.dtype.char in "ef" else np.float64)
+    xyz = xyz if xyz.flags.writeable else xyz.copy()  # or each kernel would be compiled once more
+    if not _is_finite(xyz.reshape(-1)):
         raise UserError(f"{name} has coordinates that are NaN, infinite or beyond 1e18: drop those points first")
     return xyz
 
@@ -46,9 +55,10 @@ class Tree(NamedTuple):
     indices: np.ndarray  # (n,): which point of the cloud is in each slot
     boxes: np.ndarray  # (nodes, 6): the lowest x, y, z of a node's points, then the highest
     links: np.ndarray  # (nodes, 3): a node's first slot, the slot after its last, and its child (0 for a leaf)
+    leaves: np.ndarray  # the nodes without children, in the order of their slots
 
 # %% ../../nbs/geometry/tree.ipynb #4886d19f
-@kernel(inline="always")
+@inner_kernel
 def _bounds(points: np.ndarray, axis: int, start: int, stop: int) -> tuple[Any, Any]:
     """The lowest and highest value along an axis in a stretch of slots."""
     low = high = points[axis, start]
@@ -63,53 +73,64 @@ def _bounds(points: np.ndarray, axis: int, start: int, stop: int) -> tuple[Any, 
     return smallest(lows), largest(highs)
 
 # %% ../../nbs/geometry/tree.ipynb #dda25c39
-@kernel(inline="always")
-def _split(points: np.ndarray, index: np.ndarray, start: int, stop: int, axis: int, cut: float) -> int:
+@inner_kernel
+def _split(
+    points: np.ndarray,
+    index: np.ndarray,
+    spare: np.ndarray,
+    spare_index: np.ndarray,
+    start: int,
+    stop: int,
+    axis: int,
+    cut: float,
+) -> int:
     """Move the points that lie before `cut` along an axis to the front of their stretch; return where the rest begin."""
-    border = np.uint64(start)  # unsigned, or Numba tests each index for being negative
-    for slot in range(np.uint64(start), np.uint64(stop)):
-        before = points[axis, slot] < cut
+    for slot in range(start, stop, LANES):
         for row in range(3):
-            points[row, slot], points[row, border] = points[row, border], points[row, slot]
-        index[slot], index[border] = index[border], index[slot]
-        border += np.uint64(before)
-    return int(np.int64(border))
+            store(spare, row * points.shape[1] + slot, load(points, row * points.shape[1] + slot))
+        store(spare_index, slot, load(index, slot))
+    front, back = start + 0, stop - 1
+    for slot in range(np.uint64(start), np.uint64(stop)):  # unsigned, or Numba tests each index for being negative
+        before = int64(spare[axis, slot] < cut)
+        to = np.uint64(back + ((front - back) & -before))
+        points[0, to], points[1, to], points[2, to] = spare[0, slot], spare[1, slot], spare[2, slot]
+        index[to], front, back = spare_index[slot], front + before, back + before - 1
+    return front
 
-# %% ../../nbs/geometry/tree.ipynb #7015a6af
+# %% ../../nbs/geometry/tree.ipynb #dd6e5f4a
 @kernel
-def _grow(points: np.ndarray, index: np.ndarray, boxes: np.ndarray, links: np.ndarray, leaf: int) -> int:
-    """Cut nodes until each holds at most `leaf` points. Returns the number of nodes."""
-    links[0, 0], links[0, 1] = 0, len(index)
-    node, nodes = 0, 1
-    while node < nodes:
-        start, stop, axis = links[node, 0], links[node, 1], 0
+def build_tree(xyz: np.ndarray, leaf: int) -> Tree:
+    """The tree of one cloud (n, 3), n > 0, with at most `leaf` different points in a leaf."""
+    n = len(xyz)
+    points, index = np.zeros((3, n + 2 * LANES), xyz.dtype), np.empty(n + LANES, np.int32)
+    spare, spare_index = np.empty_like(points), np.empty_like(index)
+    for i in range(n):
+        points[0, i], points[1, i], points[2, i], index[i] = xyz[i, 0], xyz[i, 1], xyz[i, 2], i
+    boxes, links = np.empty((2 * n, 6), xyz.dtype), np.empty((2 * n, 3), np.int32)  # untouched pages cost nothing
+    waiting, leaves = np.empty(n, np.int32), np.empty(n, np.int32)
+    links[0, 0], links[0, 1], waiting[0] = 0, n, 0
+    top, nodes, count = 1, 1, 0
+    while top:
+        top -= 1
+        node, axis = waiting[top], int64(0)
+        start, stop = links[node, 0], links[node, 1]
         for side in range(3):
             boxes[node, side], boxes[node, side + 3] = _bounds(points, side, start, stop)
             if boxes[node, side + 3] - boxes[node, side] > boxes[node, axis + 3] - boxes[node, axis]:
                 axis = side
         low, high = boxes[node, axis], boxes[node, axis + 3]
-        links[node, 2] = 0
         if stop - start > leaf and low < high:
             cut = points.dtype.type((low + high) / 2)
-            border = _split(points, index, start, stop, axis, cut if cut > low else high)
-            links[node, 2] = nodes
+            border = _split(points, index, spare, spare_index, start, stop, axis, cut if cut > low else high)
             links[nodes, 0], links[nodes, 1], links[nodes + 1, 0], links[nodes + 1, 1] = start, border, border, stop
-            nodes += 2
-        node += 1
-    return nodes
-
-
-def build_tree(xyz: np.ndarray, leaf: int) -> Tree:
-    """The tree of one checked cloud (n, 3), n > 0, with at most `leaf` different points in a leaf."""
-    n = len(xyz)
-    points, index = np.zeros((3, n + 2 * LANES), xyz.dtype), np.arange(n, dtype=np.int32)
-    points[:, :n] = xyz.T
-    boxes, links = np.empty((2 * n, 6), xyz.dtype), np.empty((2 * n, 3), np.int32)  # untouched pages cost nothing
-    nodes = _grow(points, index, boxes, links, leaf)
-    return Tree(points, index, boxes[:nodes], links[:nodes])
+            links[node, 2], waiting[top], waiting[top + 1] = nodes, nodes + 1, nodes
+            top, nodes = top + 2, nodes + 2
+        else:
+            links[node, 2], leaves[count], count = 0, node, count + 1
+    return Tree(points, index[:n], boxes[:nodes], links[:nodes], leaves[:count])
 
 # %% ../../nbs/geometry/tree.ipynb #ef88dc28
-@kernel(inline="always")
+@inner_kernel
 def distances(points: np.ndarray, slot: int, x: float, y: float, z: float) -> Any:
     """The squared distances from (x, y, z) to the points in 16 slots."""
     row = points.shape[1]
@@ -119,7 +140,7 @@ def distances(points: np.ndarray, slot: int, x: float, y: float, z: float) -> An
     return dx * dx + dy * dy + dz * dz
 
 # %% ../../nbs/geometry/tree.ipynb #c54b89b4
-@kernel
+@inner_kernel
 def precedes(points: np.ndarray, index: np.ndarray, a: int, b: int) -> bool:
     """Whether slot `a` wins a tie with slot `b`: by lower x, then y, then z, and among copies by lower index."""
     for axis in range(len(points)):

@@ -79,7 +79,7 @@ def voxelize(xyz: np.ndarray, size: float) -> Voxels:
     """Group the points `xyz` (n, 3) into cubes of side `size`."""
     if not 0 < size < math.inf:
         raise UserError(f"the voxel size must be a positive number, not {size}")
-    xyz = np.require(coordinates(xyz, batches=False), np.float64, "CW")
+    xyz = coordinates(xyz, batches=False).astype(np.float64, copy=False)
     if not len(xyz):
         return Voxels(np.empty(0, np.int64), np.empty(0, np.int64))
     return Voxels(*_group(xyz, float(size), _order(xyz, float(size))))
