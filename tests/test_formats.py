@@ -235,6 +235,16 @@ def test_a_code_above_31_widens_the_point_format(tmp_path, streamed, narrow, wid
     assert result.header.vlrs.get("WktCoordinateSystemVlr")[0].parse_crs().to_epsg() == 2154
 
 
+def test_an_extra_field_called_label_is_kept_apart(tmp_path):
+    data = laspy.read(las_file(tmp_path / "in.las"))
+    data.add_extra_dim(laspy.ExtraBytesParams("label", "i4"))
+    data.label = np.arange(200)
+    data.write(tmp_path / "in.las")
+    assert_same_fields(tmp_path / "in.las", relabelled(tmp_path / "in.las", tmp_path / "out.las"))
+    write_cloud(tmp_path / "copy.las", read_cloud(tmp_path / "in.las"))
+    assert_same_fields(tmp_path / "in.las", tmp_path / "copy.las", changed=())
+
+
 def test_every_extra_byte_survives_however_it_is_described(tmp_path):
     header = laspy.LasHeader(point_format=6)
     header.add_extra_dims([laspy.ExtraBytesParams(name, "u8") for name in ("first", "confidence", "a", "b")])
@@ -310,6 +320,15 @@ def test_an_organised_pcd_keeps_its_shape_gaps_and_colour(tmp_path, encoding):
     result = PointCloud.from_path(relabelled(tmp_path / "in.pcd", tmp_path / "out.pcd"))
     assert (result.metadata.width, result.metadata.height) == (10, 6) and (result.pc_data["rgba"] == 0xFF804020).all()
     np.testing.assert_array_equal(result.numpy(("x", "y", "z")), xyz)
+
+
+def test_pcls_text_files(tmp_path):
+    header = "FIELDS x y z rgb\nSIZE 4 4 4 4\nTYPE F F F F\nWIDTH 1\nDATA ascii\n"
+    (tmp_path / "a.pcd").write_text(f"{header}1 2 3 {0xFF804021}\n")
+    assert [read_cloud(tmp_path / "a.pcd").fields[name][0] for name in ("red", "blue")] == [0x80, 0x21]
+    camera = b"element face 0\nelement camera 1\nproperty float view_px\nend_header\n1 2 3\n0.5\n"
+    (tmp_path / "a.ply").write_bytes((TEXT_PLY % 1).replace(b"end_header\n", camera))
+    assert PlyData.read(relabelled(tmp_path / "a.ply", tmp_path / "b.ply"))["camera"]["view_px"] == [0.5]
 
 
 def test_an_old_pcd_header_with_loose_spacing(tmp_path):

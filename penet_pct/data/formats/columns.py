@@ -70,13 +70,14 @@ class Table:
 def to_cloud(path: Path, columns: Mapping[str, np.ndarray], rest: Any = None) -> Cloud:
     """The cloud in a file's named columns."""
     names = our_names(columns)
-    fields = {names[title]: np.array(values, values.dtype.newbyteorder("=")) for title, values in columns.items()}
+    fields = {names[title]: values for title, values in columns.items()}
     if missing := [axis for axis in AXES if axis not in fields]:
         found = ", ".join(map(repr, list(columns)[:20]))
         raise UserError(f"{path} has no {missing[0]} among its columns ({found}): a scan needs x, y and z.")
-    stored = {name: (title, fields[name].dtype) for title, name in names.items()}
+    stored = {name: (title, fields[name].dtype.newbyteorder("=")) for title, name in names.items()}
     xyz = np.stack([fields.pop(axis) for axis in AXES], axis=1, dtype=np.float64)
-    return Cloud(xyz, fields, str(path), Table(stored, rest))
+    copies = {name: np.array(values, stored[name][1]) for name, values in fields.items()}  # none holds the file open
+    return Cloud(xyz, copies, str(path), Table(stored, rest))
 
 
 def rest_of(cloud: Cloud) -> Any:

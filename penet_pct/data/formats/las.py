@@ -27,12 +27,12 @@ CHUNK = 1_000_000
 
 
 def _dimensions(header: laspy.LasHeader) -> dict[str, str]:
-    """The file's name for each of our fields."""
+    """The file's name for each of our fields. The labels are `classification`, even beside an extra `label`."""
     standard = [name for name in header.point_format.standard_dimension_names if name not in ("X", "Y", "Z")]
     names = {("label" if name == "classification" else name): name for name in standard}
     for extra in header.point_format.extra_dimension_names:
         exact = extra.removeprefix("exact_")
-        names[exact if exact in standard else extra] = extra
+        names[exact if exact in standard else "source_label" if extra == "label" else extra] = extra
     return names
 
 
@@ -178,6 +178,8 @@ def write(path: Path, cloud: Cloud) -> None:
             fields[unused("source_classification", fields)] = fields.pop("classification")
         del fields["label"]
         fields["classification"] = codes.clip(0)
+    if "source_label" in fields and "label" in header.point_format.extra_dimension_names:
+        fields["label"] = fields.pop("source_label")
     _place(header, cloud, path)
     values = _lay_out(header, fields)
 

@@ -95,7 +95,7 @@ def extra_fields(header: laspy.LasHeader) -> list[ExtraBytesStruct]:
 def set_fields(header: laspy.LasHeader, point_format: int, extras: list[ExtraBytesStruct]) -> None:
     """Give a header this point format and these extra fields, and a version that can hold them."""
     layout, record = laspy.PointFormat(point_format), ExtraBytesVlr()
-    taken = {"x", "y", "z", "label", *layout.dimension_names, *layout.dtype().names}
+    taken = {"x", "y", "z", *layout.dimension_names, *layout.dtype().names}
     for extra in extras:
         name = unused(extra.name.decode(errors="ignore") or "field", taken)
         taken.add(name)

@@ -84,7 +84,9 @@ def read(path: Path) -> Cloud:
     for name, values in fields.items():
         kind = header.type[header.fields.index(name)], header.size[header.fields.index(name)]
         if name.lower() in ("rgb", "rgba") and kind[1] == 4 and values.shape[1] == 1:
-            bits = values[:, 0].astype(f"{kind[0].lower()}4").view(np.uint32)
+            # In text, some versions of PCL declare a float and then print its bits as an integer.
+            printed = header.data == Encoding.ASCII and values.max(initial=0) > 2**24 and fits(values, np.uint32)
+            bits = values[:, 0].astype("u4" if printed else f"{kind[0].lower()}4").view(np.uint32)
             channels = {channel: (bits >> shift).astype(np.uint8) for channel, shift in _SHIFTS.items()}
             columns |= {channel: v for channel, v in channels.items() if channel in COLOUR or v.any()}
         elif not re.fullmatch(r"_(_\d+)?", name):

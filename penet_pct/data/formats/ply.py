@@ -81,6 +81,7 @@ def read(path: Path) -> Cloud:
     """The points of a PLY file."""
     with path.open("rb") as file:
         ply, line = _header(path, file)
+        ply.elements = [element for element in ply.elements if element.properties]  # PCL writes an empty `face`
         for element in ply.elements:
             if ply.text:
                 _read_text(path, list(islice(filter(bytes.strip, file), max(element.count, 0))), element, line)

@@ -19,7 +19,7 @@ from ...core.errors import UserError
 from ...core.files import atomic
 from ..cloud import COLOUR, Cloud
 from .checks import check_count, damaged, reading
-from .columns import AXES, fits, guess_titles, our_names, rest_of, to_cloud, to_columns, unused
+from .columns import AXES, guess_titles, our_names, rest_of, to_cloud, to_columns, unused
 from .numbers import MISSING, NUMBER, Dialect, cells_of, is_comment, parse_rows
 
 # %% ../../../nbs/data/formats/text.ipynb #a83508e7
@@ -143,8 +143,10 @@ def _has_row_numbers(table: np.ndarray) -> bool:
 
 def _typed(values: np.ndarray) -> np.ndarray:
     """Whole numbers as integers, so that they are written back as such."""
-    whole = (dtype for dtype in (np.int32, np.int64) if fits(values[:100], dtype) and fits(values, dtype))
-    return values.astype(next(whole, np.float64))
+    values = np.ascontiguousarray(values)
+    with np.errstate(invalid="ignore"):
+        candidates = (values.astype(dtype) for dtype in (np.int32, np.int64))
+        return next((whole for whole in candidates if (whole == values).all()), values)
 
 
 def read(path: Path) -> Cloud:
