@@ -23,7 +23,7 @@ from .page import heading, table, write_page
 from ..plots.scenes import colourings
 
 # %% ../../nbs/jobs/view.ipynb #cd3fb500
-MAX_POINTS = 300_000
+MAX_POINTS = 200_000
 _MAX_CLASSES = 40
 
 

@@ -25,7 +25,7 @@ def curves(histories: Mapping[str, Mapping[str, Any]]) -> Canvas:
         steps, loss = np.reshape(history["loss"], (-1, 2)).T
         axes.plot(steps, loss, color=PALETTE[0], alpha=0.25, linewidth=0.8)
         if len(loss):
-            window = np.ones(1 + len(loss) // 20)
+            window = np.ones(1 + len(loss) // 8)
             mean = np.convolve(loss, window, "same") / np.convolve(np.ones(len(loss)), window, "same")
             axes.plot(steps, mean, color=PALETTE[0], marker="o" if len(loss) < 10 else "")
         axes.set_title(literal(title), fontsize=10)

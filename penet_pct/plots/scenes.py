@@ -55,7 +55,15 @@ def _traces(xyz: np.ndarray, values: np.ndarray, classes: Sequence[str] | None, 
     kinds = np.unique(values)
     names = [escaped(classes[kind]) if kind >= 0 else "unlabelled" for kind in kinds]
     return [
-        _dots(xyz[values == kind], {"color": colour}, size, name=name, legendgroup=name, hoverinfo="name")
+        _dots(
+            xyz[values == kind],
+            {"color": colour},
+            size,
+            name=name,
+            legendgroup=name,
+            legendrank=int(kind),
+            hoverinfo="name",
+        )
         for kind, name, colour in zip(kinds, names, index_colours(classes, kinds))
     ]
 
@@ -72,7 +80,7 @@ def _stage(figure: go.Figure, xyz: np.ndarray, scene: str = "scene") -> None:
     low, high = low - margin, high + margin
     axes = {f"{name}axis": {"visible": False, "range": [a, b]} for name, a, b in zip("xyz", low, high)}
     ratio = dict(zip("xyz", 1.7 * (high - low) / np.linalg.norm(high - low)))
-    camera = {"eye": {"x": 0.9, "y": -1.5, "z": 1.1}}
+    camera = {"eye": {"x": 0.9, "y": -1.45, "z": 1.0}, "center": {"z": -0.12}}
     figure.update_layout({scene: {**axes, "aspectmode": "manual", "aspectratio": ratio, "camera": camera}})
     legend = {"orientation": "h", "itemsizing": "constant", "x": 0.5, "xanchor": "center", "y": 0}
     figure.update_layout(template="none", margin={"l": 0, "r": 0, "t": 40, "b": 0}, legend=legend, showlegend=True)

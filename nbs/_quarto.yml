@@ -1,0 +1,71 @@
+project:
+  type: website
+  output-dir: _docs
+
+format:
+  html:
+    theme: cosmo
+    css: styles.css
+    toc: true
+    html-math-method: mathml  # drawn by the browser itself, so the site needs no network
+
+website:
+  title: penet_pct
+  page-navigation: true
+  navbar:
+    background: "#0072B2"
+    foreground: white
+    search: true
+  sidebar:
+    style: floating
+    collapse-level: 1
+    contents:
+      - text: Start here
+        href: index.ipynb
+      - section: Reading path
+        contents:
+          - data/cloud.ipynb
+          - geometry/sampling.ipynb
+          - geometry/neighbors.ipynb
+          - backbones/edgeconv.ipynb
+          - backbones/dgcnn.ipynb
+          - geometry/patches.ipynb
+          - backbones/transformer.ipynb
+          - penet/noise.ipynb
+          - penet/diffusion.ipynb
+          - data/blocks.ipynb
+          - data/episodes.ipynb
+          - penet/learners.ipynb
+          - penet/task.ipynb
+          - penet/baselines.ipynb
+          - penet/prototypes.ipynb
+          - penet/pam.ipynb
+          - penet/pcm.ipynb
+          - penet/model.ipynb
+          - pct_prompt/baseline.ipynb
+          - geometry/pyramid.ipynb
+          - pct_prompt/gsa.ipynb
+          - pct_prompt/pnp3d.ipynb
+          - pct_prompt/ffe.ipynb
+          - pct_prompt/generator.ipynb
+          - pct_prompt/refiner.ipynb
+          - pct_prompt/drop.ipynb
+          - pct_prompt/decoder.ipynb
+          - pct_prompt/model.ipynb
+      - {section: Tutorials, contents: tutorials}
+      - {section: Manual, contents: manual}
+      - {section: Experiments, contents: experiments}
+      - section: API reference
+        contents:
+          - {section: core, contents: core}
+          - {section: geometry, contents: geometry}
+          - {section: data, contents: data}
+          - {section: backbones, contents: backbones}
+          - {section: penet, contents: penet}
+          - {section: penet_plus, contents: penet_plus}
+          - {section: pct_prompt, contents: pct_prompt}
+          - {section: training, contents: training}
+          - {section: reference, contents: reference}
+          - {section: plots, contents: plots}
+          - {section: jobs, contents: jobs}
+          - cli.ipynb

@@ -1,0 +1,95 @@
+"""In headless Chromium, with the network cut off, our pages draw their 3-D figures and report no error."""
+
+import io
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+from playwright.sync_api import sync_playwright
+
+from penet_pct.data.cloud import Cloud
+from penet_pct.data.io import write_cloud
+from penet_pct.data.synthetic.rooms import room
+from penet_pct.jobs.page import write_page
+from penet_pct.plots.scenes import animation
+
+CHROMIUM = shutil.which("chromium")
+pytestmark = pytest.mark.skipif(not CHROMIUM, reason="chromium is not installed")
+
+
+@pytest.fixture
+def opened():
+    """Opens a local page, and fails afterwards if it logged an error or asked for anything but itself."""
+    faults = []
+    with sync_playwright() as playwright:
+        flags = ["--use-angle=swiftshader", "--enable-unsafe-swiftshader"]  # WebGL without a graphics card
+        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=flags)
+        page = browser.new_context(viewport={"width": 800, "height": 900}, offline=True).new_page()
+        page.set_default_timeout(240_000)
+        page.on("console", lambda message: message.type == "error" and faults.append(message.text))
+        page.on("pageerror", lambda error: faults.append(str(error)))
+        page.on("request", lambda request: request.url.startswith(("http", "ws")) and faults.append(request.url))
+
+        def open_page(path):
+            page.goto(path.as_uri())
+            return page
+
+        yield open_page
+        browser.close()
+    assert not faults
+
+
+def painted(page):
+    """The coloured pixels of each 3-D panel, without the legend and buttons that lie over it."""
+    page.wait_for_function("[...document.querySelectorAll('.plotly-graph-div')].every(d => d.querySelector('canvas'))")
+    hidden = ".main-svg, .modebar-container { visibility: hidden }"
+    shot = page.screenshot(full_page=True, style=hidden)
+    pixels = np.asarray(Image.open(io.BytesIO(shot)).convert("RGB"))
+    boxes = page.eval_on_selector_all(
+        ".gl-container canvas",
+        "all => all.map(c => c.getBoundingClientRect()).map(b => [b.left, b.top + scrollY, b.right, b.bottom + scrollY])",
+    )
+    panels = [pixels[top:bottom, left:right].reshape(-1, 3) for left, top, right, bottom in np.array(boxes, int)]
+    return [panel[np.ptp(panel, axis=1) > 20] for panel in panels]
+
+
+def test_a_run_report_and_a_sweep_report_draw_their_scenes(cli, opened, tmp_path):
+    sweep = tmp_path / "scenes.yaml"
+    sweep.write_text(
+        "{experiment: scene_segmentation, figure: scenes, axes: {seed: [0], method: [pct_prompt]}}", encoding="utf-8"
+    )
+    for seed, split in enumerate(["train", "test"]):  # few points, since a processor draws them slowly
+        write_cloud(tmp_path / "rooms" / split / "room.ply", room(seed, density=0.02))
+    settings = ["-p", "preset", "smoke", "-p", "baseline", "false", "-p", "data", tmp_path / "rooms"]
+    done = cli("sweep", sweep, "--out", tmp_path / "runs", *settings)
+    assert done.code == 0, done.err
+    [run_report] = (tmp_path / "runs").glob("*/report.html")
+    for report in (run_report, tmp_path / "runs/report.html"):
+        panels = painted(opened(report))
+        assert len(panels) == 2 and all(len(panel) > 500 for panel in panels), report
+
+
+def test_a_view_page_draws_and_changes_its_colours(cli, opened, tmp_path):
+    cloud = room(0, density=0.02)
+    write_cloud(tmp_path / "room.ply", Cloud(cloud.xyz, cloud.fields | {"confidence": np.linspace(0, 1, len(cloud))}))
+    assert cli("view", tmp_path / "room.ply", "--out", tmp_path / "room.html").code == 0
+    page = opened(tmp_path / "room.html")
+    [by_class] = painted(page)
+    page.locator(".updatemenu-button", has_text="confidence").click()
+    page.wait_for_selector(".colorbar")
+    [by_confidence] = painted(page)
+    assert len(by_class) > 2000 and len(by_confidence) > 2000
+    assert np.abs(by_class.mean(axis=0) - by_confidence.mean(axis=0)).max() > 15
+
+
+@pytest.mark.slow
+def test_an_animation_plays(opened, tmp_path):
+    xyz = np.random.default_rng(0).random((200, 3))
+    frames = {f"{count} points": (xyz[:count], np.zeros(count, int)) for count in (10, 200)}
+    page = opened(write_page(tmp_path / "film.html", "Film", [animation(frames, ["car"], size=5, milliseconds=0)]))
+    [first] = painted(page)
+    page.locator(".updatemenu-button", has_text="Play").click()
+    page.wait_for_function("document.querySelector('.plotly-graph-div').layout.sliders[0].active === 1")
+    [last] = painted(page)
+    assert len(last) > 5 * len(first) > 0
