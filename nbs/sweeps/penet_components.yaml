@@ -23,7 +23,7 @@ claims:
   - text: The diffusion learner matters more than PAM (claimed indoors)
     better: {dl: true, pam: false}
     than: [{dl: false, pam: true}]
-    where: {pcm: true, dataset: [s3dis, scannet, rooms]}
+    where: {pcm: true, dataset: [s3dis, s3dis_blocks, scannet, scannet_blocks, rooms]}
   - text: PAM matters more than the diffusion learner (claimed outdoors)
     better: {dl: false, pam: true}
     than: [{dl: true, pam: false}]

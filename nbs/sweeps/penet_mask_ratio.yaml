@@ -5,6 +5,7 @@ parameters: {method: penet}
 axes:
   mask_ratio: [0, 0.2, 0.4, 0.6, 0.8, 0.9]
   fold: [S0, S1]
+seeded: [learner_seed]  # the axis changes a learner, so each seed needs its own
 figure: curve
 published_as: legacy, 2-way 1-shot
 published:

@@ -5,6 +5,7 @@ parameters: {method: penet}
 axes:
   neighbors: [5, 10, 20, 40]
   fold: [S0, S1]
+seeded: [learner_seed]  # the axis changes a learner, so each seed needs its own
 figure: curve
 published_as: legacy, 2-way 1-shot
 published:

@@ -17,8 +17,8 @@ claims:
   - text: On fold S0 of S3DIS, pull matters more
     better: {blocks: pull only}
     than: [{blocks: push only}]
-    where: {dataset: s3dis, fold: S0}
+    where: {dataset: [s3dis, s3dis_blocks], fold: S0}
   - text: On fold S1 of S3DIS, push matters more
     better: {blocks: push only}
     than: [{blocks: pull only}]
-    where: {dataset: s3dis, fold: S1}
+    where: {dataset: [s3dis, s3dis_blocks], fold: S1}

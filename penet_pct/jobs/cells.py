@@ -73,7 +73,8 @@ class Plan:
     def cells(self) -> list[Run]:
         """The runs. Seeds, then folds, change slowest, so that cells which share stages follow each other."""
         notebook, fixed, inputs = ExperimentNotebook.open(self.sweep.experiment), self.fixed(), self.inputs()
-        for name in self.given.keys() - {*notebook.parameters, *self.sweep.axes, *self.sweep.inputs}:
+        named = {*self.given, *(name for claim in self.sweep.claims for name in claim.where)}
+        for name in named - {*notebook.parameters, *self.sweep.axes, *self.sweep.inputs}:
             raise unknown(
                 "parameter", name, dict.fromkeys([*self.sweep.axes, *self.sweep.inputs, *notebook.parameters])
             )
@@ -84,15 +85,16 @@ class Plan:
             if any(input_name(value) not in {"", *inputs} for value in values.values()):
                 continue
             values = fixed | {name: inputs.get(input_name(value), value) for name, value in values.items()}
+            values = dict.fromkeys(self.sweep.seeded, values.get("seed")) | values
             typed = dict(notebook.resolve(self.out, values))  # so that "0.50" and 0.5 name one folder
             texts = {axis: text for axis, (text, _) in zip(axes, chosen)}
             labels = {
                 axis: label(typed[axis]) if isinstance(kind, list) else texts[axis]
                 for axis, kind in self.sweep.axes.items()
             }
-            cell = Run(notebook, notebook.resolve(self.out / _folder_name(labels), values), tuple(values))
+            cell = Run(notebook, self.out / _folder_name(labels), values)
             twin = cells.setdefault(cell.folder.name.casefold(), cell)
-            if twin.config != cell.config:
+            if twin is not cell and twin.config != cell.config:
                 raise UserError(f"Two cells would share the folder {cell.folder.name}: make their labels differ more.")
         if not cells:
             raise UserError(f"No cell is left to run: give a file with -p, for one of {', '.join(self.sweep.inputs)}.")
@@ -110,4 +112,8 @@ class Plan:
         for folder in finished - {cell.folder for cell in cells}:
             stored = read_json(folder / "config.json")
             own = {setting: stored[setting] for setting in self.sweep.varied() if setting in stored}
-            refuse_other_run(cells[0].notebook.resolve(folder, self.fixed() | own))
+            refuse_other_run(
+                cells[0].notebook.resolve(
+                    folder, dict.fromkeys(self.sweep.seeded, stored.get("seed")) | self.fixed() | own
+                )
+            )

@@ -57,6 +57,7 @@ class Sweep(Config):
     builtin: str = ""  # the data set to use when the user names none
     inputs: dict[str, str] = {}  # files that the user may give, each with its description; labels use them as $name
     axes: dict[str, list[Any] | dict[str, dict[str, Any]]] = {}
+    seeded: list[str] = []  # other seeds, which must change with `seed` for its runs to be independent
     metrics: dict[str, str] = {"miou": "mIoU"}  # keys of metrics.json, with their headings
     figure: Literal["dots", "curve", "prototypes", "scenes"] = "dots"
     published: dict[str, list[dict[str, Any]]] = {}  # for each benchmark: rows' labels with their figures

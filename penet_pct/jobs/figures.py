@@ -30,9 +30,8 @@ def _dots(results: Results, rows: list[Row], metric: str) -> Canvas:
         axes.plot(scores, [place] * len(scores), "o", color=PALETTE[0], alpha=0.5)
         axes.plot(mean(scores), place, "|", color="black", markersize=14)
     axes.set_yticks(range(len(rows)), [literal(row_name(results, row)) for row in rows])
-    axes.set(
-        ylim=(len(rows) - 0.5, -0.5), xlabel=f"{literal(results.sweep.metrics[metric])} (dots: seeds; line: their mean)"
-    )
+    axes.set(ylim=(len(rows) - 0.5, -0.5), xlabel=literal(results.sweep.metrics[metric]))
+    axes.set_title(literal("; ".join(dict.fromkeys(row.conditions for row in rows))), fontsize="medium")
     return figure
 
 
@@ -50,7 +49,7 @@ def _curves(results: Results, rows: list[Row], metric: str) -> Canvas:
         axes.plot(places, list(map(mean, scores)), "_-", color=colour, label=literal(name))
         axes.plot(np.repeat(places, list(map(len, scores))), np.concatenate(scores), "o", color=colour, alpha=0.4)
     axes.set_xticks(range(len(ticks)), list(map(literal, ticks)))
-    axes.set(xlabel=literal(along), ylabel=f"{literal(results.sweep.metrics[metric])} (dots: seeds)")
+    axes.set(xlabel=literal(along), ylabel=literal(results.sweep.metrics[metric]))
     axes.legend(frameon=False)
     return figure
 
@@ -107,7 +106,12 @@ def figures(results: Results) -> list[tuple[str, Canvas | Figure]]:
     kind, metric = results.sweep.figure, next(iter(results.sweep.metrics))
     drawn: list[tuple[str, Canvas | Figure]] = []
     if len(rows := [row for row in results.rows if row.scores(metric)]) > 1:
-        drawn.append(("Our scores.", (_curves if kind == "curve" and results.axes else _dots)(results, rows, metric)))
+        drawn.append(
+            (
+                "Each dot is one seed of ours, averaged over its folds; a short line marks their mean.",
+                (_curves if kind == "curve" and results.axes else _dots)(results, rows, metric),
+            )
+        )
     if kind == "prototypes":
         for name, arrays in _arrays(results, "prototypes.npz").items():
             caption = f"t-SNE of one test episode ({name}). Dots are query points, by class; grey is the background."

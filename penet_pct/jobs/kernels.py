@@ -30,6 +30,9 @@ from ..core.errors import UserError
 from ..core.parallel import thread_count
 
 # %% ../../nbs/jobs/kernels.ipynb #99fddc1a
+_INTERRUPTED = "The run was interrupted: run it again to resume."
+
+
 class NotebookFailed(RuntimeError):
     """A fault in a notebook's code. The message's first line names it, and the traceback follows."""
 
@@ -41,6 +44,8 @@ class KernelDied(UserError):
 def _translated(error: papermill.PapermillExecutionError) -> Exception:
     if error.ename == "UserError":
         return UserError(error.evalue)
+    if error.ename == "KeyboardInterrupt":
+        return UserError(_INTERRUPTED)
     if error.ename == "OSError" and error.evalue.startswith(f"[Errno {errno.ENOSPC}]"):
         return UserError("The disk is full: free some space and run the same command again. Finished work is kept.")
     traceback = re.sub(r"\x1b\[[0-9;]*m", "", "\n".join(error.traceback))
@@ -66,6 +71,8 @@ class Kernel:
 
     def __init__(self, threads: int | None = None, echo: bool = True) -> None:
         self._environment = os.environ | ({"OMP_NUM_THREADS": str(threads)} if threads else {})
+        # Accelerate's import warns that notebook widgets are missing; we want its plain text bars anyway.
+        self._environment["PYTHONWARNINGS"] = f"{os.environ.get('PYTHONWARNINGS', '')},ignore:IProgress not found"
         self._echo, self._lock, self._closed = echo, Lock(), False
         self._manager: _Manager | None = None
 
@@ -84,9 +91,9 @@ class Kernel:
                 **options,
             )
         except papermill.PapermillExecutionError as error:
-            if error.ename != "UserError":
+            if isinstance(translated := _translated(error), NotebookFailed):
                 self._stop()
-            raise _translated(error) from None
+            raise translated from None
         except DeadKernelError:
             self._stop()
             raise KernelDied(
@@ -108,7 +115,7 @@ class Kernel:
     def _running(self) -> _Manager:
         with self._lock:
             if self._closed:
-                raise KernelDied("The run was interrupted: run it again to resume.")
+                raise UserError(_INTERRUPTED)
             if self._manager is None:
                 self._manager = _Manager()
                 history = ["--HistoryManager.hist_file=:memory:"]  # kernels would fight over IPython's one file

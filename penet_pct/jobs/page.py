@@ -42,6 +42,10 @@ def _text(value: object) -> str:
     return value if isinstance(value, Html) else escape(str(value))
 
 
+def _cell(value: object) -> str:
+    return f'<td class="short">{_text(value)}</td>' if len(str(value)) < 20 else f"<td>{_text(value)}</td>"
+
+
 def heading(text: str, level: int = 2) -> Html:
     """A section's title."""
     return Html(f"<h{level}>{escape(text)}</h{level}>")
@@ -70,7 +74,7 @@ def folded(summary: str, *parts: object) -> Html:
 def table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> Html:
     """A table, each of whose cells is text or `Html`."""
     head = "".join(f"<th>{_text(cell)}</th>" for cell in header)
-    body = "".join(f"<tr>{''.join(f'<td>{_text(cell)}</td>' for cell in row)}</tr>\n" for row in rows)
+    body = "".join(f"<tr>{''.join(map(_cell, row))}</tr>\n" for row in rows)
     return Html(f"<div><table><thead><tr>{head}</tr></thead><tbody>\n{body}</tbody></table></div>")
 
 
@@ -96,7 +100,7 @@ h1, h2, h3 { line-height: 1.2 } h2 { margin-top: 2.5rem } p, li, blockquote { ma
 p:has(img) { max-width: none } img { max-width: 100% } a { color: #0072b2 }
 blockquote { margin: 0; color: #52606d; font-size: 1.1rem }
 pre { background: #f5f7f9; padding: .7rem 1rem; overflow-x: auto; border-radius: 4px; font-size: .85rem }
-div:has(> table) { overflow-x: auto }
+div:has(> table) { overflow-x: auto } .short { white-space: nowrap }
 table { border: 0; border-collapse: collapse; margin: 1rem 0; font-size: .9rem; font-variant-numeric: tabular-nums }
 th, td { border: 0; border-bottom: 1px solid #dde3e8; padding: .3rem .7rem; text-align: left }
 thead th { border-bottom: 2px solid #52606d; vertical-align: bottom } tbody tr:hover { background: #f5f7f9 }

@@ -70,8 +70,16 @@ def _runs(folder: Path) -> Iterator[object]:
     for run in finished_runs(folder):
         name, miou = run.folder.relative_to(folder).as_posix(), run.metrics.get("miou")
         shown = page.link(name, f"{name}/report.html") if (run.folder / "report.html").exists() else name
-        rows.append([shown, run.config["experiment"], "" if miou is None else f"{miou:.1f}"])
-    yield page.table(["folder", "experiment", "mIoU"], rows)
+        rows.append(
+            [
+                shown,
+                run.config["experiment"],
+                run.data_set,
+                run.config.get("protocol", ""),
+                "" if miou is None else f"{miou:.1f}",
+            ]
+        )
+    yield page.table(["folder", "experiment", "data set", "protocol", "mIoU"], rows)
 
 # %% ../../nbs/jobs/report.ipynb #1ad8f892
 def report(folder: str | Path) -> Path:

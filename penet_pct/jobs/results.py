@@ -45,7 +45,7 @@ class Result:
         """The data's name, which says so if the scenes are synthetic."""
         dataset, data = self.config.get("dataset", "folder"), self.config.get("data", "")
         if not data:
-            return f"synthetic {self.metrics.get('dataset', 'scenes') if dataset == 'folder' else dataset}"
+            return "synthetic" if dataset == "folder" else f"synthetic {dataset}"
         return PureWindowsPath(data).name or data if dataset == "folder" else dataset  # either kind of slash
 
 
@@ -56,6 +56,11 @@ class Row:
     labels: dict[str, str]
     folds: list[str]  # those that a seed needs before it counts
     runs: dict[tuple[str, int], Result]  # by fold and seed
+
+    @property
+    def conditions(self) -> str:
+        """The protocol, data set and preset, which must go wherever the row's figures go."""
+        return ", ".join(self.labels[name] for name in CONDITIONS if name in self.labels)
 
     def seeds(self) -> list[int]:
         """The seeds that were run on every fold."""
@@ -105,10 +110,13 @@ def _labels(sweep: Sweep, inputs: Mapping[str, str], run: Result) -> dict[str, s
 
 
 def differing(runs: Iterable[Result]) -> list[str]:
-    """The settings in which some runs differ, apart from fold, seed and the conditions."""
+    """The settings in which some runs differ, apart from fold, the conditions, and seeds that go with `seed`."""
     configs = [run.config for run in runs]
     names = dict.fromkeys(name for config in configs for name in config if name not in _NO_SETTINGS)
-    return [name for name in names if len({label(config.get(name)) for config in configs}) > 1]
+    seeds = [
+        name for name in names if "seed" in name and all(config.get(name) == config.get("seed") for config in configs)
+    ]
+    return [name for name in names if name not in seeds and len({label(config.get(name)) for config in configs}) > 1]
 
 
 def _conditions(runs: list[Result]) -> dict[Result, dict[str, str]]:
@@ -120,7 +128,8 @@ def _conditions(runs: list[Result]) -> dict[Result, dict[str, str]]:
     for run in runs:
         changed = len(prints[run.data_set, run.config.get("preset")]) > 1
         name = f"{run.data_set} ({str(run.metrics.get('fingerprint'))[:6]})" if changed else run.data_set
-        found[run] = {name: run.config[name] for name in CONDITIONS if name in run.config} | {"data set": name}
+        known = run.config | {"data set": name}
+        found[run] = {condition: str(known[condition]) for condition in CONDITIONS if condition in known}
     return found
 
 

@@ -19,6 +19,7 @@ from ..core.files import atomic, read_json
 from . import page
 from .kernels import Kernel, in_kernel
 from .notebooks import ExperimentNotebook
+from .results import SWEEP_FILE
 from ..training.runs import Experiment, refuse_other_run
 
 # %% ../../nbs/jobs/run.ipynb #7eb129df
@@ -47,6 +48,8 @@ def notebook_parts(notebook: nbformat.NotebookNode) -> Iterator[page.Html]:
         if cell.cell_type == "code":
             code.append(cell.source)
         shown = [part for output in cell.get("outputs", []) for part in _shown(output)]
+        if shown and "start_run(" in cell.source:
+            shown = [page.folded("Settings", *shown)]
         shown += [page.markdown(cell.source)] if cell.cell_type == "markdown" else []
         if code and (shown or cell is notebook.cells[-1]):
             yield page.folded("Code", page.verbatim("\n\n".join(code)))
@@ -56,15 +59,16 @@ def notebook_parts(notebook: nbformat.NotebookNode) -> Iterator[page.Html]:
 # %% ../../nbs/jobs/run.ipynb #1c2705cd
 @dataclass(frozen=True)
 class Run:
-    """One execution of an experiment, with checked settings."""
+    """One execution of an experiment."""
 
     notebook: ExperimentNotebook
-    config: Experiment
-    given: tuple[str, ...]  # the names of the parameters that were set
+    folder: Path
+    given: Mapping[str, Any]
 
     @property
-    def folder(self) -> Path:
-        return Path(self.config.out)
+    def config(self) -> Experiment:
+        """Made anew each time: settings keep the data that they open, and a sweep has hundreds of runs."""
+        return self.notebook.resolve(self.folder, self.given)
 
     @property
     def finished(self) -> bool:
@@ -80,16 +84,20 @@ class Run:
     def score(self) -> str:
         """The finished run's headline figure, if it has one."""
         miou = read_json(self.folder / "metrics.json").get("miou")
-        return "done" if miou is None else f"{miou:.2f} mIoU"
+        protocol = f" ({name})" if (name := getattr(self.config, "protocol", "")) else ""
+        return "done" if miou is None else f"{miou:.2f} mIoU{protocol}"
 
 # %% ../../nbs/jobs/run.ipynb #c8b336d8
 def run(experiment: str | Path, out: str | Path, parameters: Mapping[str, Any] | None = None) -> Path:
     """Run a shipped experiment, or a notebook of your own, into the folder `out`; returns the report's path."""
-    notebook, parameters = ExperimentNotebook.open(experiment), parameters or {}
-    job = Run(notebook, notebook.resolve(out, parameters), tuple(parameters))
+    notebook = ExperimentNotebook.open(experiment)
+    job = Run(notebook, Path(out), parameters or {})
     refuse_other_run(job.config)
     if (job.folder / notebook.path.name).resolve() == notebook.path.resolve():
         raise UserError(f"The executed notebook would replace {experiment}: choose another out.")
+    if (job.folder / SWEEP_FILE).exists():
+        raise UserError(f"{out} holds a sweep, whose report this run's would replace: choose another out.")
+    job.config.check()
     in_kernel(job)
     print(f"{notebook.title}: {job.score()}", file=sys.stderr)
     return job.folder / "report.html"

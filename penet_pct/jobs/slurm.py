@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['Cluster', 'on_slurm']
 
-# %% ../../nbs/jobs/slurm.ipynb #15b35ee6
+# %% ../../nbs/jobs/slurm.ipynb #7416c707
 import re
+import sys
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -97,6 +98,9 @@ def on_slurm(
         for tasks in filter(None, rounds):
             jobs = executor.submit_array([_Job(task) for task in tasks])
             waiting |= zip(jobs, tasks)
+            print(
+                f"Submitted {len(jobs)} jobs, from {jobs[0].job_id}. They go on if this command ends.", file=sys.stderr
+            )
             # "any", not "ok": a cell whose stage has failed should start, and say why it cannot finish.
             executor.update_parameters(slurm_dependency=f"afterany:{jobs[0].job_id.partition('_')[0]}")
     except RuntimeError as error:

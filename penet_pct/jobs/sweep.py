@@ -20,6 +20,7 @@ from filelock import FileLock
 from ..core.cache import cache_cap, cache_folder
 from ..core.errors import UserError
 from ..core.files import atomic, digest, write_json
+from ..core.progress import progress
 from .cells import Plan
 from .definitions import read_sweep
 from .kernels import Kernel, in_kernels, script
@@ -86,7 +87,7 @@ def _shared_stages(runs: list[Run]) -> list[_SharedStage]:
 def _misfits(runs: list[Run]) -> dict[Path, UserError]:
     """Why some runs do not suit the data. If none does, the mistake is the user's, and not that of some cells."""
     errors = {}
-    for run in runs:
+    for run in progress(runs, "Checking the cells"):
         try:
             if not run.finished:
                 run.config.check()
@@ -99,7 +100,8 @@ def _misfits(runs: list[Run]) -> dict[Path, UserError]:
 
 def _disk(runs: list[Run]) -> str:
     """Runs with the same shared stages count their cache once."""
-    folders = 12e6 * len(runs)  # mostly plotly's script, in the report and in the notebook
+    weights = {"smoke": 1e6, "laptop": 20e6, "paper": 200e6}
+    folders = sum(6e6 + weights[run.config.preset] for run in runs)  # a report with plotly's script, and the weights
     cache = sum({str(_stage_keys(run) or run.folder): run.config.disk_bytes() for run in runs}.values())
     capped = f", which keeps to {cache_cap() / 1e9:g} GB" if cache > cache_cap() else ""
     return f"Disk: about {folders / 1e9:.2f} GB for their folders, and up to {cache / 1e9:.2f} GB in the cache{capped} ({cache_folder()})."

@@ -142,6 +142,12 @@ def table_notes(results: Results) -> list[str]:
     notes += [f"{mark} {text}" for mark, text in marks.items() if mark in f"{sweep.published} {sweep.notes}"]
     if any(run.config.get("preset") == "smoke" for run in results.runs):
         notes.append("The smoke preset only checks that the code runs: its figures mean nothing.")
+    shared = [name for name in results.runs[0].config if name.endswith("_seed")] if results.runs else []
+    for name in shared:
+        if len({run.config.get(name) for run in results.runs}) == 1 and any(
+            len(row.seeds()) > 1 for row in results.rows
+        ):
+            notes.append(f"All seeds share one {name}, so spreads and intervals leave out its luck.")
     if others := [name for name in differing(results.runs) if name not in {*results.axes, *sweep.varied()}]:
         notes.append(f"The rows also differ in {', '.join(others)}.")
     return notes + sweep.notes
@@ -159,7 +165,7 @@ def row_name(results: Results, row: Row) -> str:
     """A row in a few words: its axes, and the conditions that it does not share with all the others."""
     run = [other.labels for other in results.rows if other.runs]
     names = [name for name in row.labels if name in results.axes or len({labels.get(name) for labels in run}) > 1]
-    return describe({name: row.labels[name] for name in names}) or results.name
+    return describe({name: row.labels[name] for name in names}) or row.conditions
 
 # %% ../../nbs/jobs/tables.ipynb #1c85fc55
 def verdict_table(results: Results) -> Table:
@@ -176,7 +182,14 @@ def verdict_table(results: Results) -> Table:
 def gap_table(results: Results) -> Table:
     """The paired interval of every two rows that met the same test units."""
     rows = [
-        [row_name(results, row), row_name(results, other), round(gap.gap, 2), round(gap.margin, 2), _evidence(gap)]
+        [
+            row_name(results, row),
+            row_name(results, other),
+            row.conditions,
+            round(gap.gap, 2),
+            round(gap.margin, 2),
+            _evidence(gap),
+        ]
         for row, other, gap in all_gaps(results)
     ]
-    return Table(["row", "minus row", "gap in mIoU", "95% margin", "evidence"], rows)
+    return Table(["row", "minus row", "setting", "gap in mIoU", "95% margin", "evidence"], rows)

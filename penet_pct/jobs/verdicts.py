@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['compare', 'all_gaps', 'decide', 'Verdict', 'describe', 'has', 'verdicts']
 
-# %% ../../nbs/jobs/verdicts.ipynb #430be68d
-from collections.abc import Iterator, Mapping
+# %% ../../nbs/jobs/verdicts.ipynb #a2ee43b6
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
@@ -16,9 +16,12 @@ from .intervals import Interval, Scored, paired_interval
 from .results import Results, Row
 
 # %% ../../nbs/jobs/verdicts.ipynb #d52a8bb3
-def compare(row: Row, other: Row | float) -> Interval | None:
-    """The gap between two rows, over the seeds for which they met the same units; or between a row and a number."""
-    seeds = []
+def compare(row: Row, other: Row | float, seeded: Sequence[str] = ()) -> Interval | None:
+    """The gap between two rows, over the seeds for which they met the same units; or between a row and a number.
+
+    Seeds that share the values of `seeded` repeat one piece of luck, so only the first of them counts.
+    """
+    seeds: dict[str, list[tuple[Scored, Scored]]] = {}
     for seed in row.seeds():
         pairs = []
         for fold in row.folds:
@@ -30,14 +33,15 @@ def compare(row: Row, other: Row | float) -> Interval | None:
             if a and b and a.key == b.key:
                 pairs.append((a, b))
         if len(pairs) == len(row.folds):
-            seeds.append(pairs)
-    return paired_interval(seeds) if seeds else None
+            config = row.runs[row.folds[0], seed].config
+            seeds.setdefault(str([config.get(name) for name in seeded] or seed), pairs)
+    return paired_interval(list(seeds.values())) if seeds else None
 
 
 def all_gaps(results: Results) -> Iterator[tuple[Row, Row, Interval]]:
     """The gap between every two rows that can be paired."""
     for other, row in combinations(results.rows, 2):
-        if interval := compare(row, other):
+        if interval := compare(row, other, results.sweep.seeded):
             yield row, other, interval
 
 # %% ../../nbs/jobs/verdicts.ipynb #7b4c6e13
@@ -85,10 +89,10 @@ def _judge(results: Results, claim: Claim) -> Iterator[Verdict]:
         setting = {axis: text for axis, text in row.labels.items() if axis not in claim.better}
         if isinstance(claim.than, list):
             rivals = {describe(side): [other for other in rows if has(other, setting | side)] for side in claim.than}
-            gaps = {name: compare(row, found[0]) for name, found in rivals.items() if found}
+            gaps = {name: compare(row, found[0], results.sweep.seeded) for name, found in rivals.items() if found}
             missing = len(gaps) < len(rivals)
         else:
-            gaps, missing = {f"{claim.than:g} mIoU": compare(row, claim.than)}, False
+            gaps, missing = {f"{claim.than:g} mIoU": compare(row, claim.than, results.sweep.seeded)}, False
         yield Verdict(claim.text, setting, decide(list(gaps.values()), missing), gaps)
 
 # %% ../../nbs/jobs/verdicts.ipynb #986f545d

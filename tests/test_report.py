@@ -1,0 +1,206 @@
+"""Tables, intervals and verdicts, from run folders made up to have a known answer."""
+
+import csv
+import re
+from itertools import count, product
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from penet_pct.core.files import write_json
+from penet_pct.jobs.cells import Plan
+from penet_pct.jobs.definitions import read_sweep
+from penet_pct.jobs.intervals import Scored, paired_interval
+from penet_pct.jobs.report import results_markdown
+
+NUMBER = count()
+
+
+def metrics(iou, key="units"):
+    iou = np.asarray(iou)
+    units = {"intersection": iou.tolist(), "union": np.ones_like(iou).tolist(), "key": key}
+    return {"format": 1, "miou": 100 * iou.mean(), "fingerprint": "f00d", "units": units}
+
+
+def add_runs(folder, miou, seeds=(0, 1, 2), folds=("S0", "S1"), luck=0.0, key="", extra=None, **settings):
+    """Runs that hold only their two JSON files, under names that say nothing. Seed s scores `miou + luck * (s - 1)`."""
+    for seed, fold in product(seeds, folds):
+        run = folder / f"run{next(NUMBER)}"
+        shared = {"format": 1, "experiment": "FewShot", "preset": "laptop", "data": "scans/kitti", "dataset": "folder"}
+        write_json(run / "config.json", shared | {"protocol": "clean", "seed": seed, "fold": fold} | settings)
+        hardness = np.linspace(-0.1, 0.1, 40).reshape(20, 2)
+        write_json(
+            run / "metrics.json", metrics(hardness + (miou + luck * (seed - 1)) / 100, fold + key) | (extra or {})
+        )
+
+
+@pytest.fixture
+def tables(cli):
+    def make(folder, name=None):
+        assert cli("report", folder).code == 0
+        paths = [folder / "tables" / f"{name or folder.name}{end}.csv" for end in ("", "_verdicts", "_gaps")]
+        return [list(csv.DictReader(path.read_text(encoding="utf-8").splitlines())) for path in paths]
+
+    return make
+
+
+def test_rows_have_our_figures_their_conditions_and_the_published_ones(tmp_path, tables):
+    folder = tmp_path / "penet_iterations"
+    add_runs(folder, 30, luck=2, iterations=1)
+    add_runs(folder, 40, iterations=2, folds=["S0"])
+    add_runs(folder, 50, iterations=2, folds=["S1"], seeds=[0])
+    one, two, three = tables(folder)[0]
+    assert [one[name] for name in ("protocol", "data set", "preset", "seeds")] == ["clean", "kitti", "laptop", "3"]
+    assert (float(one["our mIoU"]), float(one["our mIoU sd"])) == (30, 2)
+    assert (float(two["our mIoU"]), two["our mIoU sd"], two["seeds"]) == (45, "", "1")  # one seed has both folds
+    published = "published mIoU, S3DIS (legacy, 2-way 1-shot)"
+    assert {name: cell for name, cell in three.items() if cell} == {"iterations": "3", published: "68.07‡"}
+    assert r"30.0 $\pm$ 2.0 & 67.22$^\ddagger$ \\" in (folder / "tables/penet_iterations.tex").read_text(
+        encoding="utf-8"
+    )
+    assert "| 3 |  |  |  |  | not run | not run | not run | 68.07‡ |" in results_markdown(tmp_path, "penet_iterations")
+
+
+@pytest.mark.parametrize(
+    "first, third, verdict",
+    [
+        ({"miou": 30}, {"miou": 31}, "supported"),
+        ({"miou": 30}, {"miou": 45}, "contradicted"),
+        ({"miou": 45}, None, "contradicted"),
+        ({"miou": 30}, None, "not run"),
+        ({"miou": 30}, {"miou": 31, "folds": ["S0"]}, "not run"),
+        ({"miou": 30}, {"miou": 31, "protocol": "legacy"}, "not run"),
+        ({"miou": 30}, {"miou": 31, "extra": {"fingerprint": "other data"}}, "not run"),
+        ({"miou": 30}, {"miou": 40}, "within noise"),
+        ({"miou": 30}, {"miou": 38, "luck": 3}, "within noise"),
+        ({"miou": 30}, {"miou": 10, "seeds": [0]}, "within noise"),
+        ({"miou": 30}, {"miou": 10, "seeds": [5, 6, 7]}, "within noise"),
+        ({"miou": 30}, {"miou": 10, "key": "other episodes"}, "within noise"),
+    ],
+)
+def test_a_verdict_needs_paired_units_and_seeds(tmp_path, first, third, verdict):
+    add_runs(tmp_path, 40, iterations=2)
+    add_runs(tmp_path, iterations=1, **first)
+    if third:
+        add_runs(tmp_path, iterations=3, **third)
+    assert re.findall(r"M = 2 is best \|.*?\| ([a-z ]+) \|", results_markdown(tmp_path, "penet_iterations")) == [
+        verdict
+    ]
+
+
+@pytest.mark.parametrize("shared, verdict", [(False, "supported"), (True, "within noise")])
+def test_seeds_that_share_the_learner_under_test_count_once(tmp_path, tables, shared, verdict):
+    folder = tmp_path / "penet_mask_ratio"
+    for seed, (ratio, miou) in product(range(3), [(0.0, 30), (0.8, 40)]):
+        add_runs(folder, miou, seeds=[seed], mask_ratio=ratio, learner_seed=0 if shared else seed)
+    scores, verdicts, _ = tables(folder)
+    assert scores[0]["seeds"] == "3" and verdicts[0]["verdict"] == verdict
+
+
+def test_claims_are_judged_in_each_setting_and_only_where_they_speak(tmp_path, tables):
+    folder = tmp_path / "penet_main"
+    for protocol, miou in {"clean": 25, "legacy": 60}.items():
+        settings = {"protocol": protocol, "n_way": 2, "k_shot": 1, "dataset": "s3dis", "key": protocol}
+        add_runs(folder, 30, method="protonet", **settings)
+        add_runs(folder, miou, method="penet", **settings)
+    scores, verdicts, _ = tables(folder)
+    assert [(row["setting"].partition(",")[0], row["verdict"]) for row in verdicts] == [
+        ("clean", "contradicted"),
+        ("legacy", "supported"),
+    ]
+    assert [name for name in scores[0] if "published" in name] == ["published mIoU, S3DIS (legacy)"]
+    published = [row["published mIoU, S3DIS (legacy)"] for row in scores if row["seeds"]]
+    assert published == ["", "", "49.19†", "70.04"]
+
+    for dataset, verdict in {"s3dis": "supported", "folder": "not run"}.items():
+        add_runs(tmp_path / dataset, 55, folds=["S1"], n_way=6, k_shot=1, protocol="legacy", dataset=dataset)
+        assert f"| {verdict} |" in results_markdown(tmp_path / dataset, "penet_ways").splitlines()[-1]
+
+
+def test_a_claim_about_one_fold_reads_that_fold(tmp_path, tables):
+    folder = tmp_path / "penet_push_pull"
+    for (push, fold), miou in zip(product([True, False], ["S0", "S1"]), [30, 30, 35, 35]):
+        add_runs(folder, miou, folds=[fold], push=push, pull=not push, dataset="s3dis")
+    assert [row["verdict"] for row in tables(folder)[1]] == ["not run", "supported", "contradicted"]
+
+
+def test_runs_that_differ_in_something_else_are_never_averaged(tmp_path, tables):
+    folder = tmp_path / "penet_iterations"
+    add_runs(folder, 30, seeds=[0], iterations=2, meta_steps=10)
+    add_runs(folder, 50, seeds=[1], iterations=2, meta_steps=9000)
+    assert [(row["meta_steps"], row["our mIoU"]) for row in tables(folder)[0] if row["seeds"]] == [
+        ("10", "30.0"),
+        ("9000", "50.0"),
+    ]
+
+
+def test_any_two_methods_get_a_paired_interval_and_their_names_stay_text(tmp_path, tables):
+    name = "=mine:<img src=x>|50%_$a$"
+    add_runs(tmp_path, 30, method="protonet")
+    add_runs(tmp_path, 36, luck=1, method=name)
+    scores, _, [gap] = tables(tmp_path, "FewShot")
+    assert {row["method"] for row in scores} == {"protonet", f"'{name}"}
+    assert abs(float(gap["gap in mIoU"])) == 6
+    assert float(gap["95% margin"]) == pytest.approx(stats.t.ppf(0.975, 2) / np.sqrt(3), abs=0.01)
+    assert "<img src=x>" not in (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert r"$<$img src=x$>$$|$50\%\_\$a\$" in (tmp_path / "tables/FewShot.tex").read_text(encoding="utf-8")
+
+
+def test_a_file_given_to_a_sweep_fills_its_own_row(tmp_path, tables):
+    given = {"point_bert": "bert.pth", "seed": 0, "preset": "smoke"}
+    cells = Plan(read_sweep("pct_weights")[1], tmp_path, given).cells()
+    assert [cell.config.weights for cell in cells[::2]] == ["", "diffusion", "bert.pth"]
+    assert cells[-1].folder.name == "pretraining=Point-BERT,method=pct_prompt,seed=0"
+
+    content = read_sweep("pct_weights")[1].model_dump()
+    write_json(
+        tmp_path / "sweep.json", {"format": 1, "name": "own", "sweep": content, "inputs": {"point_bert": "bert.pth"}}
+    )
+    add_runs(tmp_path, 30, folds=[""], weights="bert.pth", method="transformer")
+    assert [row["pretraining"] for row in tables(tmp_path, "own")[0] if row["seeds"]] == ["Point-BERT"]
+
+
+def test_mistakes_are_one_line(tmp_path, cli):
+    assert "no folder" in cli("report", tmp_path / "absent").err
+    assert "no finished run" in cli("report", tmp_path).err
+    add_runs(tmp_path, 30, seeds=[0], folds=["S0"])
+    [run] = tmp_path.iterdir()
+    assert "single run" in cli("report", run).err
+    for text, words in {'{"format": 2}': "unknown format", '{"miou": 3': "not valid JSON"}.items():
+        Path(run, "metrics.json").write_text(text, encoding="utf-8")
+        outcome = cli("report", tmp_path)
+        assert outcome.code == 2 and words in outcome.err and not (tmp_path / "report.html").exists()
+
+
+def test_the_jackknife_agrees_with_leaving_units_out_by_hand():
+    rng = np.random.default_rng(0)
+    union = rng.integers(0, 3, (12, 4)) * rng.integers(1, 90, (12, 4))
+    union[:, 3] = [40] + [0] * 11  # a class that one unit alone has
+    intersection = rng.integers(0, union + 1)
+    scored = Scored.of({"miou": 0, "units": {"intersection": intersection, "union": union, "key": ""}})
+    for unit in range(12):
+        tops, bottoms = (np.delete(counts, unit, axis=0).sum(0) for counts in (intersection, union))
+        assert scored.without[unit] == pytest.approx(100 * np.mean([i / u for i, u in zip(tops, bottoms) if u]))
+
+
+def test_with_one_seed_the_interval_is_the_paired_t_interval():
+    a, b = np.random.default_rng(1).uniform(size=(2, 25, 1))
+    interval = paired_interval([[(Scored.of(metrics(a)), Scored.of(metrics(b)))]])
+    low, high = stats.ttest_rel(100 * a[:, 0], 100 * b[:, 0]).confidence_interval()
+    assert (interval.gap - interval.margin, interval.gap + interval.margin) == pytest.approx((low, high))
+    assert str(paired_interval([[(Scored.of(metrics([[0.5]])), Scored.of(metrics([[0.25]])))]] * 3)) == "+25.0"
+
+
+@pytest.mark.parametrize("seed_luck, unit_luck", [(0.02, 0.0), (0.0, 0.1), (0.02, 0.1)])
+def test_intervals_cover_the_true_gap(seed_luck, unit_luck):
+    rng, covered = np.random.default_rng(2), []
+    for _ in range(400):
+        base, suits = rng.uniform(0.3, 0.5, (15, 2)), rng.normal(0, unit_luck, (15, 2))
+        gains = 0.03 + rng.normal(0, seed_luck, 3)
+        interval = paired_interval(
+            [[(Scored.of(metrics(base + suits + gain)), Scored.of(metrics(base)))] for gain in gains]
+        )
+        covered.append(abs(interval.gap - 3) <= interval.margin)
+    assert 0.92 <= np.mean(covered) < 1
