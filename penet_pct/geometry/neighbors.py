@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..core.errors import UserError
-from ..core.parallel import in_ranges, kernel, thread_map
+from ..core.parallel import in_ranges, kernel
 from penet_pct.geometry.lanes import (
     LANES,
     count_lanes,
@@ -265,13 +265,37 @@ def _search(tree: Tree, queries: Tree, start: int, stop: int, neighbors: np.ndar
                 widest = widest if widest else seen
             reach = real(widest * (1.2 + 3 / k))
 
-# %% ../../nbs/geometry/neighbors.ipynb #da116609
-def _fill(xyz: np.ndarray, queries: np.ndarray | None, neighbors: np.ndarray) -> None:
-    """Search one cloud. Without queries, each point is one."""
-    tree, (m, k) = build_tree(xyz, LEAF), neighbors.shape
-    ordered = tree if queries is None else build_tree(queries, max(8, min(LEAF, 2 * LEAF * m // len(xyz))))
-    grain = 1 + len(ordered.leaves) * 100_000 // (m * (k + 16))  # about half a millisecond of work
-    in_ranges(lambda start, stop: _search(tree, ordered, start, stop, neighbors), len(ordered.leaves), grain)
+# %% ../../nbs/geometry/neighbors.ipynb #e9a9f3ce
+@kernel
+def _trees(xyz: np.ndarray, queries: np.ndarray, same: bool) -> tuple[Tree, Tree]:
+    """The trees of a cloud and of its queries. Sparse queries get small leaves, to keep the short lists short."""
+    tree = build_tree(xyz, int64(LEAF))
+    return tree, tree if same else build_tree(queries, max(8, min(LEAF, 2 * LEAF * len(queries) // len(xyz))))
+
+
+@kernel
+def _search_clouds(
+    xyz: np.ndarray, queries: np.ndarray, same: bool, first: int, last: int, neighbors: np.ndarray
+) -> None:
+    for cloud in range(first, last):
+        tree, ordered = _trees(xyz[cloud], queries[cloud], same)
+        _search(tree, ordered, int64(0), len(ordered.leaves), neighbors[cloud])
+
+
+def _fill(xyz: np.ndarray, queries: np.ndarray, same: bool, neighbors: np.ndarray) -> None:
+    """Search a batch. Threads share out its clouds or, if it is one large cloud, the leaves of the queries."""
+    batch, m, k = neighbors.shape
+    worth = (m * (k + 16) + 2 * xyz.shape[1]) / 30_000  # how many threads one cloud could keep busy
+    if batch > 1 or worth < 2:
+        in_ranges(
+            lambda first, last: _search_clouds(xyz, queries, same, first, last, neighbors), batch, 1 + int(1 / worth)
+        )
+    else:
+        tree, ordered = _trees(xyz[0], queries[0], same)
+        leaves = len(ordered.leaves)
+        in_ranges(
+            lambda start, stop: _search(tree, ordered, start, stop, neighbors[0]), leaves, 1 + int(leaves / worth)
+        )
 
 # %% ../../nbs/geometry/neighbors.ipynb #e8ce7916
 def knn(xyz: Any, queries: Any, k: int) -> Any:
@@ -288,7 +312,7 @@ def knn(xyz: Any, queries: Any, k: int) -> Any:
         raise UserError(f"cannot find {k} neighbours among {n} points: both must be at least 1")
     neighbors = np.empty((*asked.shape[:-1], min(k, n)), np.int64)
     if neighbors.size:
-        batch = (clouds.astype(real, copy=False), asked.astype(real, copy=False), neighbors)
-        jobs = zip(*batch) if clouds.ndim == 3 else [batch]
-        thread_map(lambda job: _fill(job[0], None if same else job[1], job[2]), jobs)
+        batch = clouds.astype(real, copy=False), asked.astype(real, copy=False), neighbors
+        clouds, asked, rows = batch if clouds.ndim == 3 else (batch[0][None], batch[1][None], neighbors[None])
+        _fill(clouds, asked, same, rows)
     return like(neighbors.take(np.arange(k) % n, axis=-1) if k > n else neighbors, xyz)

@@ -54,7 +54,7 @@ def _best(first: float, patience: float) -> float:
     """The shortest call, given that the first setting has had one already."""
     times = [[first], *([_call(setting)] for setting in range(1, len(_ready[0].calls)))]
     for setting, seen in enumerate(times):
-        while sum(seen) < patience / len(times) or (len(seen) < 3 and min(seen) < patience):
+        while sum(seen) < patience / len(times) or (len(seen) < 3 and sum(seen) < 8 * patience / len(times)):
             seen.append(_call(setting))
     return min(map(min, times))
 
