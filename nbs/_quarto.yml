@@ -2,11 +2,14 @@ project:
   type: website
   output-dir: _docs
 
+filters: [site.lua]
+
 format:
   html:
-    theme: cosmo
     css: styles.css
     toc: true
+    code-overflow: wrap
+    grid: {body-width: 1000px, sidebar-width: 270px, margin-width: 200px}
     html-math-method: mathml  # drawn by the browser itself, so the site needs no network
 
 website:
@@ -52,20 +55,20 @@ website:
           - pct_prompt/drop.ipynb
           - pct_prompt/decoder.ipynb
           - pct_prompt/model.ipynb
-      - {section: Tutorials, contents: tutorials}
-      - {section: Manual, contents: manual}
-      - {section: Experiments, contents: experiments}
+      - {section: Tutorials, contents: "tutorials/**"}
+      - {section: Manual, contents: "manual/**"}
+      - {section: Experiments, contents: "experiments/**"}
       - section: API reference
         contents:
-          - {section: core, contents: core}
-          - {section: geometry, contents: geometry}
-          - {section: data, contents: data}
-          - {section: backbones, contents: backbones}
-          - {section: penet, contents: penet}
-          - {section: penet_plus, contents: penet_plus}
-          - {section: pct_prompt, contents: pct_prompt}
-          - {section: training, contents: training}
-          - {section: reference, contents: reference}
-          - {section: plots, contents: plots}
-          - {section: jobs, contents: jobs}
+          - {section: core, contents: "core/**"}
+          - {section: geometry, contents: "geometry/**"}
+          - {section: data, contents: "data/**"}
+          - {section: backbones, contents: "backbones/**"}
+          - {section: penet, contents: "penet/**"}
+          - {section: penet_plus, contents: "penet_plus/**"}
+          - {section: pct_prompt, contents: "pct_prompt/**"}
+          - {section: training, contents: "training/**"}
+          - {section: reference, contents: "reference/**"}
+          - {section: plots, contents: "plots/**"}
+          - {section: jobs, contents: "jobs/**"}
           - cli.ipynb
