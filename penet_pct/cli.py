@@ -190,7 +190,7 @@ def train(
     classes: Classes = None,
     minutes: Annotated[float, Option(help="About how long to train.")] = 10,
     steps: Annotated[int | None, Option(min=1, help="Train for this many steps instead.")] = None,
-    method: Annotated[str, Option(help="pct_prompt, transformer or module:Class.")] = "pct_prompt",
+    method: Annotated[str, Option(help="pct_prompt or transformer.")] = "pct_prompt",
     voxel: Annotated[float | None, Option(help="The voxel size in metres; by default it follows the data.")] = None,
     weights: Annotated[Path | None, Option(help="A pre-trained Transformer to start from.")] = None,
     units: Units = None,

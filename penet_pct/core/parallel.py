@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['Item', 'Result', 'kernel', 'thread_count', 'thread_map', 'in_ranges']
 
-# %% ../../nbs/core/parallel.ipynb #09e730e8
+# %% ../../nbs/core/parallel.ipynb #4c1db3d2
 import os
-import threading
+from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -39,11 +39,31 @@ def _pool(threads: int, process: int) -> ThreadPoolExecutor:
 
 
 def thread_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
-    """`function` of each item, in order. A call from inside another runs on the thread that it is on."""
+    """`function` of each item, in order. The caller works too, so a busy pool delays nothing and calls may nest."""
     items = list(items)
-    if len(items) < 2 or thread_count() == 1 or threading.current_thread().name.startswith("penet_pct"):
+    if len(items) < 2 or (threads := thread_count()) == 1:
         return [function(item) for item in items]
-    return list(_pool(thread_count(), os.getpid()).map(function, items))
+    waiting, results = deque(enumerate(items)), {}
+
+    def work() -> None:
+        try:
+            while True:
+                try:
+                    i, item = waiting.popleft()
+                except IndexError:
+                    return
+                results[i] = function(item)
+        finally:
+            waiting.clear()  # after an error, nothing more is started
+
+    helpers = [_pool(threads - 1, os.getpid()).submit(work) for _ in range(min(threads, len(items)) - 1)]
+    try:
+        work()
+    finally:
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+    return [results[i] for i in range(len(items))]
 
 
 def in_ranges(function: Callable[[int, int], Result], n: int, grain: int = 1) -> list[Result]:

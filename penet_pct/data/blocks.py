@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['cut', 'Draw', 'choose', 'block_input', 'Sample', 'Blocks']
 
-# %% ../../nbs/data/blocks.ipynb #51d9e1f5
+# %% ../../nbs/data/blocks.ipynb #bcef9fba
 from collections.abc import Iterable
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from ..core.cache import cached
 from ..core.errors import UserError
 from ..core.progress import progress
 from .augment import augment
-from .dataset import Dataset
+from .dataset import Dataset, Points, Scene
 
 # %% ../../nbs/data/blocks.ipynb #357af241
 def cut(xyz: np.ndarray, size: float, min_points: int) -> list[np.ndarray]:
@@ -63,6 +64,11 @@ class Sample(NamedTuple):
     indices: np.ndarray  # (n,) where they are in their scene
 
 
+@lru_cache(maxsize=24)  # each holds four files open
+def _opened(scene: Scene, index: Path) -> tuple[Points, np.ndarray]:
+    return scene.load(), np.asarray(np.load(index, mmap_mode="r"))
+
+
 class Blocks:
     """The blocks of a data set, from which `points` points are drawn at a time."""
 
@@ -105,14 +111,14 @@ class Blocks:
     def sample(self, draw: Draw) -> Sample:
         """The points of `draw`."""
         number, start = self.scene[draw.block], self.start[draw.block]
-        scene = self.dataset.scenes[number].load()
-        members = np.load(self.folder / f"{number}.npy", mmap_mode="r")[start : start + self.length[draw.block]]
+        scene, index = _opened(self.dataset.scenes[number], self.folder / f"{number}.npy")
+        members = index[start : start + self.length[draw.block]]
         rng = np.random.default_rng([draw.block, draw.variant, draw.augmented])
-        indices = np.asarray(members[choose(scene.labels[members], self.points, draw, rng)])
-        xyz = np.asarray(scene.xyz[indices])
+        indices = members[choose(scene.labels[members], self.points, draw, rng)]
+        xyz = scene.xyz[indices]
         if draw.augmented:
             xyz = augment(xyz - xyz.min(0), rng, scale=0.15, jitter=0.002 * self.size)
-        return Sample(block_input(xyz, scene.attributes[indices]), np.asarray(scene.labels[indices]), indices)
+        return Sample(block_input(xyz, scene.attributes[indices]), scene.labels[indices], indices)
 
     def samples(self, draws: Iterable[Draw]) -> Sample:
         """The points of several draws, stacked."""

@@ -27,11 +27,12 @@ class IntrinsicLearner(nn.Module):
 
     def forward(self, points: Tensor) -> Tensor:
         """(B, n, C) -> features (B, n, D)"""
-        return self.standardise(self.dgcnn(points).flatten(0, 1)).unflatten(0, points.shape[:2])
+        assert self.standardise.running_var is not None
+        return self.dgcnn(points) * (self.standardise.running_var + self.standardise.eps).rsqrt()
 
     def classify(self, points: Tensor) -> Tensor:
         """(B, n, C) -> logits (B, n, classes)"""
-        return self.classifier(self(points).flatten(0, 1)).unflatten(0, points.shape[:2])
+        return self.classifier(self.standardise(self.dgcnn(points).flatten(0, 1))).unflatten(0, points.shape[:2])
 
 # %% ../../nbs/penet/learners.ipynb #f8394b85
 def unit_ball(xyz: np.ndarray) -> np.ndarray:

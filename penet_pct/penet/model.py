@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .mixing import Projection
+from .mixing import PACE, Projection
 from .pam import PAM, Profiles, profiles
 from .pcm import calibration_loss
 from .prototypes import patch_shares, prototype_set
@@ -32,6 +32,7 @@ class PENet(Head):
         self.project_intrinsic = Projection(config.width, config.channel_specific)
         self.project_diffusion = Projection(config.width, config.channel_specific) if config.dl else None
         self.pam = PAM(config)
+        self.log_sharpness = torch.nn.Parameter(torch.zeros(()))
 
     @torch.no_grad()
     def prepare(self, task: Task) -> Task:
@@ -67,9 +68,12 @@ class PENet(Head):
         return cosine_logits(self.project_intrinsic.direction(task.query.intrinsic), self.fuse(task))
 
     def loss(self, task: Task, labels: Tensor) -> Tensor:
-        fused = self.fuse(task)
-        loss = segmentation_loss(cosine_logits(self.project_intrinsic.direction(task.query.intrinsic), fused), labels)
+        fused, sharpness = self.fuse(task), (PACE * self.log_sharpness).exp()
+        logits = cosine_logits(self.project_intrinsic.direction(task.query.intrinsic), fused)
+        loss = segmentation_loss(sharpness * logits, labels)
         if not self.config.pcm:
             return loss
         support = self.project_intrinsic.direction(task.support.intrinsic)
-        return loss + self.config.calibration_weight * calibration_loss(support, task.support_labels(), fused)
+        return loss + self.config.calibration_weight * calibration_loss(
+            support, task.support_labels(), fused, sharpness
+        )

@@ -5,10 +5,9 @@
 # %% auto #0
 __all__ = ['quantiles', 'Profiles', 'profiles', 'Assimilation', 'PAM']
 
-# %% ../../nbs/penet/pam.ipynb #b5c850ee
+# %% ../../nbs/penet/pam.ipynb #0696497b
 from typing import NamedTuple
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -19,8 +18,9 @@ from .task import HeadConfig
 # %% ../../nbs/penet/pam.ipynb #1ab3b570
 def quantiles(features: Tensor, count: int) -> Tensor:
     """Frozen features (B, n, D) -> (B, D, count): each channel's values, sorted and averaged in equal runs."""
-    channels = features.mT.cpu().contiguous().numpy()  # NumPy's vectorised sort is many times faster than PyTorch's
-    return F.adaptive_avg_pool1d(torch.from_numpy(np.sort(channels)), count).to(features.device)
+    channels = torch.stack([block.T.contiguous() for block in features.cpu()])
+    channels.numpy().sort()  # NumPy's vectorised sort is many times faster than PyTorch's
+    return F.adaptive_avg_pool1d(channels, count).to(features.device)
 
 # %% ../../nbs/penet/pam.ipynb #234a9a72
 class Profiles(NamedTuple):
@@ -43,14 +43,17 @@ class Assimilation(nn.Module):
     def __init__(self, config: HeadConfig, length: int) -> None:
         super().__init__()
         self.w_q, self.w_k = (nn.Linear(length, config.quantiles, bias=False) for _ in range(2))
+        for layer in (self.w_q, self.w_k):  # at first a channel attends to those whose values are like its own
+            layer.weight.data = 2 * F.adaptive_avg_pool1d(torch.eye(length), config.quantiles).T.contiguous()
         self.w_v = Projection(config.width, config.channel_specific)
         self.mlp = Correction(config.width, config.channel_specific)
 
     def update(self, prototypes: Tensor, guide: Profiles) -> Tensor:
         """(Q, N + 1, D) -> the same."""
-        query, key = self.w_q(guide.query) / prototypes.shape[-1] ** 0.5, self.w_k(guide.support)
-        attention = (query[:, None] @ key.mT).softmax(-1)  # (Q, N + 1, D, D)
-        return (self.w_v(prototypes)[..., None, :] @ attention.mT)[..., 0, :]
+        # The fused kernel never stores the (Q, N + 1, D, D) maps, but wants values as wide as the keys.
+        parts = self.w_q(guide.query)[:, None], self.w_k(guide.support)[None], self.w_v(prototypes)[..., None]
+        query, key, value = (part.contiguous() for part in torch.broadcast_tensors(*parts))  # (Q, N + 1, D, m)
+        return F.scaled_dot_product_attention(query, key, value, scale=prototypes.shape[-1] ** -0.5)[..., 0]
 
     def forward(self, prototypes: Tensor, guide: Profiles) -> Tensor:
         return prototypes + self.mlp(self.update(prototypes, guide))

@@ -11,7 +11,7 @@ from torch import Tensor
 from .task import cosine_logits, segmentation_loss
 
 # %% ../../nbs/penet/pcm.ipynb #a66af7e3
-def calibration_loss(support: Tensor, labels: Tensor, prototypes: Tensor) -> Tensor:
+def calibration_loss(support: Tensor, labels: Tensor, prototypes: Tensor, sharpness: Tensor | float = 1.0) -> Tensor:
     """How badly each query block's prototypes (Q, N + 1, D) segment the support: features (N·K, n, D), labels (N·K, n)."""
     logits = cosine_logits(support.flatten(0, 1), prototypes.flatten(0, 1)).unflatten(1, prototypes.shape[:2])
-    return segmentation_loss(logits.transpose(0, 1), labels.flatten())
+    return segmentation_loss(sharpness * logits.transpose(0, 1), labels.flatten())

@@ -53,7 +53,7 @@ class HeadConfig(Config):
     iterations: PositiveInt = 2  # M
     calibration_weight: float = Field(default=1.0, ge=0)  # λ
     seeds: PositiveInt = 100  # ProtoGen's clusters a class
-    quantiles: PositiveInt = 32
+    quantiles: PositiveInt = 16
     channel_specific: float = Field(default=1.0, ge=0, le=1)  # how freely weights may tell channels apart
     literal: tuple[int, int] | None = None  # (n, S): PAM as printed, for the audit
 
@@ -62,6 +62,7 @@ class Head(nn.Module):
     """A few-shot method."""
 
     streams: tuple[str, ...] = ("intrinsic",)  # which of intrinsic, diffusion and context to compute
+    learns_base = False  # if true, `loss` is told which points (N·K + Q, n) are of any base class, not the answer
 
     def __init__(self, config: HeadConfig) -> None:
         super().__init__()

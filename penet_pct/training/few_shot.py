@@ -29,7 +29,7 @@ from .stages import Stage
 # %% ../../nbs/training/few_shot.ipynb #73c02109
 PRESETS: dict[Preset, dict[str, Any]] = {
     "smoke": {"meta_steps": 4, "test_episodes": 1, "draws": 1, "channel_specific": 1.0},
-    "laptop": {"meta_steps": 400, "test_episodes": 50, "draws": 1, "channel_specific": 0.0},
+    "laptop": {"meta_steps": 200, "test_episodes": 40, "draws": 1, "channel_specific": 0.0},
     "paper": {"meta_steps": 40_000, "test_episodes": 100, "draws": 16, "channel_specific": 1.0},
 }
 

@@ -97,6 +97,10 @@ class MetaTraining(Stage):
             *([CONTEXT, SCALE] if "context" in self.model().streams else []),
         ]
 
+    def needs(self) -> list[Stage]:
+        learners = {"intrinsic": self.intrinsic, "diffusion": self.diffusion}
+        return [stage for stream, stage in learners.items() if stage and stream in self.model().streams]
+
     def model(self) -> Head:
         torch.manual_seed(self.seed)
         return head_class(self.method)(self.head)
@@ -135,7 +139,10 @@ class MetaTraining(Stage):
             frozen, episodes = self.frozen(), self.training_episodes()
 
             def batch_at(index: int) -> tuple[Task, Tensor]:
-                task, labels = frozen.task(episodes[index])
+                task, labels = frozen.task(episode := episodes[index])
+                if head.learns_base:
+                    truth = frozen.blocks.samples([*episode.support, *episode.query]).labels
+                    labels = torch.from_numpy(np.isin(truth, self.intrinsic.data.base))
                 return head.prepare(task), labels
 
             history = fit(

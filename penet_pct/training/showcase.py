@@ -45,7 +45,7 @@ def trained_files(config: FewShot) -> tuple[dict[str, History], list[Path]]:
         ("Diffusion learner", training.diffusion, "encoder"),
         ("Meta-training", training, "head"),
     ):
-        if stage:
+        if stage and (stage is training or stage in training.needs()):
             folder = stage.ensure(config.compute)
             weights.append(folder / f"{name}.safetensors")
             if (folder / "history.json").exists() and (history := read_json(folder / "history.json"))["loss"]:
