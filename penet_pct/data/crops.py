@@ -23,6 +23,7 @@ class Cropping(Config):
     radius: PositiveFloat  # metres that become 1 in the network's coordinates
     block: PositiveFloat | None = None  # the paper's way: random points of a square this wide
     core: float = Field(0.5, gt=0, le=1)  # at inference, the share of a crop that is its own; the rest is overlap
+    views: PositiveInt = 1  # at inference, the most poses of a small scan that are averaged
     descriptors: bool = False  # whether the features include shape and height descriptors
     slopes: bool = False  # whether scores may vary with height inside a voxel
 

@@ -49,6 +49,9 @@ def thin(xyz: np.ndarray, attributes: np.ndarray, cropping: Cropping) -> Thinned
     voxels = voxelize(xyz, cropping.voxel)
     means, features = (voxel_means(values, voxels).astype(np.float32) for values in (xyz, attributes))
     inverse, rise = voxels.inverse, (xyz[:, 2] - means[voxels.inverse, 2]).astype(np.float32) * (4 / cropping.voxel)
+    if cropping.descriptors:
+        apart = np.c_[rise, attributes[:, :1] - features[inverse, :1]]
+        features = np.c_[features, np.sqrt(voxel_means(apart**2, voxels))]  # roughness within the voxel
     if (stray := strays(means, cropping.voxel)).any():
         renumbered = np.cumsum(~stray) - 1
         renumbered[stray] = knn(means[~stray], means[stray], 1)[:, 0]

@@ -93,6 +93,10 @@ class DenseExperiment(Experiment, Switches):
             found[title] |= {"method": self.method if custom else "pct_prompt", "network": network}
         return found
 
+    def summary(self) -> str:
+        shown = self.model_dump(include={"preset", "method", "steps", "seed", "weights", *Switches.model_fields})
+        return ", ".join(f"{name} {value}" for name, value in shown.items() if value != "")
+
     def check(self) -> None:
         if self.weights not in ("", "diffusion") and not Path(self.weights).is_file():
             raise UserError(f"weights is {self.weights!r}: give a checkpoint's path, 'diffusion', or nothing.")

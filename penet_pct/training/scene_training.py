@@ -40,7 +40,8 @@ def _cropping(dataset: Dataset, preset: Preset, task: Task, points: int, voxel: 
     scenes = dataset.split("train")
     voxel = voxel or choose_voxel(scenes)
     points = min(points, max(int(np.median([scene.size for scene in scenes])) // 3, 512))  # a crop fits in a scene
-    return Cropping(voxel=voxel, points=points, radius=voxel * points**0.5 / 2, descriptors=True, slopes=True)
+    radius, views = voxel * points**0.5 / 2, 4 if preset == "laptop" else 1
+    return Cropping(voxel=voxel, points=points, radius=radius, views=views, descriptors=True, slopes=True)
 
 
 def plan_scenes(
@@ -84,7 +85,7 @@ class SceneTraining:
         def counts_at(model: nn.Module, i: int) -> np.ndarray:
             points = scenes[shares[i][0]].load()
             held = held_out(points, shares[i][1], self.cropping.radius)
-            predicted = Segmenter(model, self.recipe.network, self.cropping).scene(points, held)
+            predicted = Segmenter(model, self.recipe.network, self.cropping, views=1).scene(points, held)
             return confusion(points.labels[held], predicted[held], len(self.dataset.classes))
 
         return Scores.of(np.sum(evaluate(model, len(shares), counts_at, "Validating"), 0), self.dataset.classes).miou

@@ -35,8 +35,8 @@ def _threads_restored() -> Iterator[None]:
 
 # %% ../../nbs/training/segmenting.ipynb #5047c365
 class Segmenter:
-    def __init__(self, model: nn.Module, network: ModelConfig, cropping: Cropping) -> None:
-        self.model, self.network, self.cropping = model, network, cropping
+    def __init__(self, model: nn.Module, network: ModelConfig, cropping: Cropping, views: int | None = None) -> None:
+        self.model, self.network, self.cropping, self.views = model, network, cropping, views
         self.margin = 2 * cropping.radius  # how much of its surroundings a point needs, in metres
 
     @torch.inference_mode()
@@ -62,17 +62,35 @@ class Segmenter:
                     weight[crop.rows, 0] += crop.weights
         return np.divide(total, weight, out=total)
 
-    def classify(self, xyz: np.ndarray, attributes: np.ndarray, core: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        "Each point's class and the probability given to it. Only those of the `core` points are meaningful."
+    def view(
+        self, xyz: np.ndarray, attributes: np.ndarray, core: np.ndarray, number: int
+    ) -> tuple[Thinned, np.ndarray]:
+        "The voxels and their outputs, with the scene in its pose of this number."
+        if number:
+            cos, sin, shift = (
+                np.cos(2.4 * number),
+                np.sin(2.4 * number),
+                16 * self.cropping.voxel * (0.618 * number % 1),
+            )
+            xyz = xyz @ np.array([[cos, sin, 0], [sin, -cos, 0], [0, 0, 1]]) + shift
         thinned = thin(xyz, attributes, self.cropping)
         wanted = np.zeros(len(thinned.xyz), bool)
         wanted[thinned.inverse[core]] = True
-        outputs = self.voxel_outputs(thinned, wanted)
+        return thinned, self.voxel_outputs(thinned, wanted)
+
+    def classify(self, xyz: np.ndarray, attributes: np.ndarray, core: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        "Each point's class and the probability given to it. Only those of the `core` points are meaningful."
+        count = self.views or min(max(600_000 // len(xyz), 1), self.cropping.views)
+        views = [self.view(xyz, attributes, core, number) for number in range(count)]
         labels, confidence = np.empty(len(xyz), np.int16), np.empty(len(xyz), np.float32)
 
         def carry_back(start: int, stop: int) -> None:
             for rows in (slice(first, min(first + 2**15, stop)) for first in range(start, stop, 2**15)):
-                scores = point_scores(outputs.take(thinned.inverse[rows], axis=0), thinned.rise[rows], self.cropping)
+                each = [
+                    point_scores(outputs.take(thinned.inverse[rows], axis=0), thinned.rise[rows], self.cropping)
+                    for thinned, outputs in views
+                ]
+                scores = np.mean(each, axis=0)
                 labels[rows], by_class = scores.argmax(axis=1), np.ascontiguousarray(scores.T)
                 confidence[rows] = 1 / np.exp(by_class - by_class.max(axis=0)).sum(axis=0)
 
