@@ -49,7 +49,9 @@ def test_the_feature_graph_is_exact_up_to_rounding(n, channels, k):
     for x in torch.randn(2, n, channels) + 100, torch.randint(3, (2, n, channels)).float(), torch.ones(2, n, channels):
         graph, distances = feature_graph(x, k), torch.cdist(x.double(), x.double()).square()
         assert (graph.sort().values.diff() > 0).all()
-        assert_close(distances.gather(2, graph).sort().values, distances.topk(k, largest=False).values, atol=1e-3, rtol=0)
+        assert_close(
+            distances.gather(2, graph).sort().values, distances.topk(k, largest=False).values, atol=1e-3, rtol=0
+        )
 
 
 def test_shuffling_only_permutes_even_with_ties(model):

@@ -142,7 +142,9 @@ def test_voxels_are_the_cells_whatever_the_order(kind, rng):
     shuffled = rng.permutation(xyz)
     for size in 0.001, 0.3, 2.0:  # with the outliers, these reach each of the three sorts
         voxels = voxelize(xyz, size)
-        assert np.array_equal(voxels.inverse, np.unique(np.floor(xyz.astype(float) / size), axis=0, return_inverse=True)[1])
+        assert np.array_equal(
+            voxels.inverse, np.unique(np.floor(xyz.astype(float) / size), axis=0, return_inverse=True)[1]
+        )
         assert np.array_equal(voxels.inverse[voxels.first], np.arange(len(voxels.first)))
         assert np.array_equal(xyz[voxels.first], shuffled[voxelize(shuffled, size).first])
 
