@@ -136,6 +136,15 @@ def test_runs_that_differ_in_something_else_are_never_averaged(tmp_path, tables)
     ]
 
 
+def test_sweeps_can_share_one_folder_of_runs(tmp_path):
+    usual = {"iterations": 2, "push": True, "pull": True, "k_shot": 5}
+    for miou, changed in {40: {}, 31: {"iterations": 1}, 33: {"iterations": 3}, 21: {"push": False}}.items():
+        add_runs(tmp_path, miou, **usual | changed)
+    for name, wanted in {"penet_iterations": ["31.0", "40.0", "33.0"], "penet_push_pull": ["21.0", "40.0"]}.items():
+        text = results_markdown(tmp_path, name)
+        assert re.findall(r"laptop \| 3 \| ([\d.]+)", text) == wanted and "Run with k_shot 5." in text
+
+
 def test_any_two_methods_get_a_paired_interval_and_their_names_stay_text(tmp_path, tables):
     name = "=mine:<img src=x>|50%_$a$"
     add_runs(tmp_path, 30, method="protonet")

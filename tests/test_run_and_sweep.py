@@ -352,3 +352,4 @@ def test_slurm_where_there_is_none_is_one_line(cli, monkeypatch):
     monkeypatch.setenv("PATH", "")
     outcome = cli("sweep", "toy.yaml", "--out", "out", "--slurm", "gpu")
     assert outcome.code == 2 and "sbatch" in outcome.err and outcome.err.count("\n") == 1
+    assert not Path("out").exists()

@@ -15,7 +15,7 @@ from ..core.files import atomic
 from . import page
 from .definitions import label
 from .figures import figures
-from .results import Results, finished_runs, read_results
+from .results import SWEEP_FILE, Results, finished_runs, read_results
 from .tables import gap_table, markdown_text, score_table, table_notes, verdict_table
 
 # %% ../../nbs/jobs/report.ipynb #9c4c6303
@@ -43,10 +43,7 @@ def _section(results: Results, stem: Path, level: int) -> Iterator[object]:
     yield page.heading(results.sweep.title, level)
     yield score_table(results).html()
     yield " ".join(table_notes(results))
-    if runs := results.runs:
-        shared = {
-            name: value for name, value in runs[0].config.items() if all(run.config.get(name) == value for run in runs)
-        }
+    if shared := results.shared():
         rows = [[name, label(value)] for name, value in shared.items() if name not in ("format", "out")]
         yield page.folded("Settings of every run", page.table(["setting", "value"], rows))
     yield _write_tables(results, stem)
@@ -63,7 +60,7 @@ def _section(results: Results, stem: Path, level: int) -> Iterator[object]:
 
 def _runs(folder: Path) -> Iterator[object]:
     yield page.heading("Runs")
-    for path in sorted(folder.rglob(ERROR_FILE)):
+    for path in sorted(path for sweep in folder.rglob(SWEEP_FILE) for path in sweep.parent.glob(f"*/{ERROR_FILE}")):
         error = path.read_text(encoding="utf-8", errors="replace")
         yield page.folded(f"Failed: {path.parent.relative_to(folder).as_posix()}", page.verbatim(error))
     rows = []

@@ -19,7 +19,7 @@ from ..core.errors import UserError
 from ..core.files import read_json
 from .definitions import Sweep, input_name, is_among, label, read_sweep
 from .intervals import Scored
-from .notebooks import shipped
+from .notebooks import ExperimentNotebook, shipped
 
 # %% ../../nbs/jobs/results.ipynb #b78e59a2
 SWEEP_FILE = "sweep.json"
@@ -68,7 +68,9 @@ class Row:
 
     def scores(self, metric: str) -> list[float]:
         """For each of those seeds, the mean over the folds."""
-        values = [[self.runs[fold, seed].metrics.get(metric) for fold in self.folds] for seed in self.seeds()]
+        values: list[Any] = [
+            [self.runs[fold, seed].metrics.get(metric) for fold in self.folds] for seed in self.seeds()
+        ]
         return [sum(folds) / len(folds) for folds in values if all(isinstance(value, int | float) for value in folds)]
 
     def on(self, folds: list[str]) -> "Row":
@@ -88,6 +90,25 @@ class Results:
     @property
     def runs(self) -> list[Result]:
         return [run for row in self.rows for run in row.runs.values()]
+
+    def shared(self) -> dict[str, Any]:
+        """The settings that are the same in every run."""
+        first, *others = [run.config for run in self.runs] or [{}]
+        return {name: value for name, value in first.items() if all(other.get(name) == value for other in others)}
+
+    def unusual(self) -> dict[str, Any]:
+        """Those of them that the user changed from the sweep's value, or from the default in a shipped notebook."""
+        usual = dict(self.sweep.parameters)
+        if self.sweep.experiment in shipped("experiment", ".ipynb"):
+            usual = {
+                name: value for name, (value, _) in ExperimentNotebook.open(self.sweep.experiment).parameters.items()
+            } | usual
+        free = self.shared().keys() - {*_NO_SETTINGS, *self.sweep.varied(), *self.sweep.seeded}
+        return {
+            name: value
+            for name, value in self.shared().items()
+            if name in free and usual.get(name) is not None and not is_among(value, [usual[name]])
+        }
 
 # %% ../../nbs/jobs/results.ipynb #5b331899
 def _labels(sweep: Sweep, inputs: Mapping[str, str], run: Result) -> dict[str, str] | None:
@@ -119,6 +140,23 @@ def differing(runs: Iterable[Result]) -> list[str]:
     return [name for name in names if name not in seeds and len({label(config.get(name)) for config in configs}) > 1]
 
 
+def _hidden_axes(labelled: Mapping[Result, dict[str, str]]) -> list[str]:
+    """The settings that vary among runs with the same labels."""
+    alike = defaultdict(list)
+    for run, labels in labelled.items():
+        alike[tuple(labels.values())].append(run)
+    return list(dict.fromkeys(setting for runs in alike.values() for setting in differing(runs)))
+
+
+def _fullest(labelled: Mapping[Result, dict[str, str]]) -> dict[Result, dict[str, str]]:
+    """Among the runs of many sweeps, those that agree in their other settings and fill the most rows of this one."""
+    hidden = _hidden_axes(labelled)
+    groups: dict[str, dict[Result, dict[str, str]]] = defaultdict(dict)
+    for run, labels in labelled.items():
+        groups[str([run.config.get(name) for name in hidden])][run] = labels
+    return max(groups.values(), key=lambda group: (len(set(map(str, group.values()))), len(group)), default={})
+
+
 def _conditions(runs: list[Result]) -> dict[Result, dict[str, str]]:
     """Each run's protocol, data set and preset. Data that changed under one name is told apart by its fingerprint."""
     prints = defaultdict(set)
@@ -145,10 +183,7 @@ def _order(sweep: Sweep, axis: str, text: str) -> tuple[float, int, str]:
 def arrange(name: str, sweep: Sweep, labelled: Mapping[Result, dict[str, str]]) -> Results:
     """Put runs, each with its labels, into rows."""
     own = [axis for axis in sweep.axes if axis not in AVERAGED]
-    alike = defaultdict(list)
-    for run, labels in labelled.items():
-        alike[tuple(labels.values())].append(run)
-    axes = list(dict.fromkeys([*own, *(setting for runs in alike.values() for setting in differing(runs))]))
+    axes = list(dict.fromkeys([*own, *_hidden_axes(labelled)]))
     conditions = _conditions(list(labelled))
 
     rows: dict[tuple[str, ...], Row] = {}
@@ -160,8 +195,9 @@ def arrange(name: str, sweep: Sweep, labelled: Mapping[Result, dict[str, str]]) 
         row = rows.setdefault(tuple(labels.values()), Row(labels, [], {}))
         row.runs.setdefault((fold, run.config.get("seed", 0)), run)
     found = [Row(row.labels, sorted(folds[row.labels["data set"]]), row.runs) for row in rows.values()]
+    filled = {tuple(labels.values()) for labels in labelled.values()}
     for texts in product(*map(sweep.choices, own)):
-        if not any(all(map(is_among, labels, texts)) for labels in alike):
+        if not any(all(map(is_among, labels, texts)) for labels in filled):
             found.append(Row(dict(zip(own, texts)), [], {}))
     found.sort(key=lambda row: [_order(sweep, axis, row.labels.get(axis, "")) for axis in axes])
     return Results(name, sweep, axes, found)
@@ -193,7 +229,8 @@ def stored_sweep(folder: Path) -> tuple[str, Sweep, dict[str, str]]:
 def read_results(folder: str | Path, sweep: str | Path | None = None) -> list[Results]:
     """The tables that the runs under `folder` make: one for each sweep, and one for each experiment among the rest.
 
-    A folder is a sweep's if one ran there, or if it bears a shipped sweep's name. Give `sweep` to get its table alone.
+    A folder is a sweep's if one ran there, or if it bears a shipped sweep's name. Give `sweep` to get its table alone,
+    from a folder in which the runs of several sweeps may be mixed.
     """
     folder = Path(folder).resolve()
     if not folder.is_dir():
@@ -211,7 +248,7 @@ def read_results(folder: str | Path, sweep: str | Path | None = None) -> list[Re
     for home, (name, content, inputs) in sweeps.items():
         labels = {run: _labels(content, inputs, run) for run in runs if home in run.folder.parents}
         cells = {run: found for run, found in labels.items() if found is not None}
-        tables.append(arrange(name, content, cells))
+        tables.append(arrange(name, content, cells if sweep is None else _fullest(cells)))
         placed |= set(cells)
     rest = [run for run in runs if run not in placed and "miou" in run.metrics and sweep is None]
     for name in dict.fromkeys(str(run.config["experiment"]) for run in rest):

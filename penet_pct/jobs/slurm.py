@@ -28,7 +28,7 @@ class Cluster(Config):
     gpus: int | None = Field(default=None, ge=0)
     cpus: int | None = Field(default=None, ge=1)  # by default four for each GPU
     memory: str | None = Field(default=None, pattern=r"^\d+[KMGTkmgt]?[Bb]?$")
-    time: int = Field(default=240, ge=1)  # minutes
+    time: int = Field(default=240, ge=5)  # minutes; a job is requeued 90 seconds before they are up
     jobs: int | None = None  # the most that may run at once
 
     @field_validator("time", mode="before")
@@ -98,11 +98,13 @@ def on_slurm(
         for tasks in filter(None, rounds):
             jobs = executor.submit_array([_Job(task) for task in tasks])
             waiting |= zip(jobs, tasks)
+            array = jobs[0].job_id.partition("_")[0]
             print(
-                f"Submitted {len(jobs)} jobs, from {jobs[0].job_id}. They go on if this command ends.", file=sys.stderr
+                f"Submitted job {array} with {len(jobs)} of the tasks. It goes on if this command ends.",
+                file=sys.stderr,
             )
             # "any", not "ok": a cell whose stage has failed should start, and say why it cannot finish.
-            executor.update_parameters(slurm_dependency=f"afterany:{jobs[0].job_id.partition('_')[0]}")
+            executor.update_parameters(slurm_dependency=f"afterany:{array}")
     except RuntimeError as error:
         reason = " ".join(str(error).split()).rstrip(".")
         raise UserError(

@@ -9,8 +9,8 @@ __all__ = ['Outcome', 'sweep']
 import shutil
 import sys
 from collections import Counter
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -107,14 +107,22 @@ def _disk(runs: list[Run]) -> str:
     return f"Disk: about {folders / 1e9:.2f} GB for their folders, and up to {cache / 1e9:.2f} GB in the cache{capped} ({cache_folder()})."
 
 
-def _open_folder(name: str, plan: Plan) -> None:
-    """Record the sweep, so that the folder can be reported on its own."""
+@contextmanager
+def _opened(name: str, plan: Plan) -> Iterator[None]:
+    """Record the sweep, so that the folder can be reported on its own. A new folder goes again if no cell can start."""
+    new = not plan.out.exists()
     inputs = stored_sweep(plan.out)[2] if (plan.out / SWEEP_FILE).exists() else {}
     record = {"format": 1, "name": name, "sweep": plan.sweep.model_dump(mode="json"), "inputs": inputs | plan.inputs()}
     write_json(plan.out / SWEEP_FILE, record)
     if not (plan.out / "results.ipynb").exists():
         with atomic(plan.out / "results.ipynb") as partial:
             shutil.copyfile(shipped("sweep", ".ipynb")["results"], partial)
+    try:
+        yield
+    except UserError:
+        if new and not any(plan.out.glob("*/config.json")):
+            shutil.rmtree(plan.out)
+        raise
 
 # %% ../../nbs/jobs/sweep.ipynb #59fb5fd4
 @dataclass(frozen=True)
@@ -152,7 +160,7 @@ def sweep(
     cluster = Cluster.parse({"partition": slurm, "jobs": jobs if jobs > 1 else None, **asked}) if slurm else None
 
     name, content = read_sweep(name_or_file)
-    plan = Plan(content, Path(out), {**({"processes": gpus} if gpus else {}), **(parameters or {})})
+    plan = Plan(content, Path(out), {**({"processes": gpus} if gpus and gpus > 1 else {}), **(parameters or {})})
     runs = plan.cells()
     plan.refuse_other_results(name, runs)
     left = [run for run in runs if not run.finished]
@@ -165,9 +173,9 @@ def sweep(
         lines = [f"{run.folder.name}: {states.get(run.folder, 'finished')}" for run in runs]
         return Outcome("\n".join([*lines, f"{len(left)} of {len(runs)} cells to run. {_disk(suitable)}"]), {})
 
-    _open_folder(name, plan)
     stages = _shared_stages(suitable) if jobs > 1 or cluster else []
-    failed = _carry_out(stages, [_Cell(run) for run in left], jobs, cluster, plan.out)
+    with _opened(name, plan):
+        failed = _carry_out(stages, [_Cell(run) for run in left], jobs, cluster, plan.out)
     counts = f"{len(left) - len(failed)} cells run, {len(runs) - len(left)} finished before, {len(failed)} failed."
     return Outcome(f"{counts} Report: {report(out)}", failed)
 

@@ -15,6 +15,7 @@ from statistics import mean, stdev
 from typing import Any
 
 from . import page
+from .definitions import label
 from .intervals import Interval
 from .results import CONDITIONS, Results, Row, differing
 from .verdicts import all_gaps, describe, has, verdicts
@@ -44,7 +45,8 @@ class Table:
         return [between.join(escape(str(cell)) for cell in row) for row in [self.header, *self.rows]]
 
     def html(self) -> page.Html:
-        return page.table(self.header, self.rows)
+        unbroken = re.compile(r"(?<=[\d,]) (?=\[?[+-]\d)")  # the spaces in an interval
+        return page.table(self.header, [[unbroken.sub("\xa0", str(cell)) for cell in row] for row in self.rows])
 
     def markdown(self) -> str:
         header, *rows = (f"| {line} |" for line in self._lines(markdown_text, " | "))
@@ -142,11 +144,10 @@ def table_notes(results: Results) -> list[str]:
     notes += [f"{mark} {text}" for mark, text in marks.items() if mark in f"{sweep.published} {sweep.notes}"]
     if any(run.config.get("preset") == "smoke" for run in results.runs):
         notes.append("The smoke preset only checks that the code runs: its figures mean nothing.")
-    shared = [name for name in results.runs[0].config if name.endswith("_seed")] if results.runs else []
-    for name in shared:
-        if len({run.config.get(name) for run in results.runs}) == 1 and any(
-            len(row.seeds()) > 1 for row in results.rows
-        ):
+    if unusual := results.unusual():
+        notes.append(f"Run with {', '.join(f'{name} {label(value)}' for name, value in unusual.items())}.")
+    for name in results.shared():
+        if name.endswith("_seed") and any(len(row.seeds()) > 1 for row in results.rows):
             notes.append(f"All seeds share one {name}, so spreads and intervals leave out its luck.")
     if others := [name for name in differing(results.runs) if name not in {*results.axes, *sweep.varied()}]:
         notes.append(f"The rows also differ in {', '.join(others)}.")
