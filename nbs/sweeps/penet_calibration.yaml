@@ -1,5 +1,5 @@
 format: 1
-title: The weight λ of the calibration loss
+title: The weight of the calibration loss
 experiment: few_shot
 parameters: {method: penet}
 axes:
