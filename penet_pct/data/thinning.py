@@ -78,6 +78,7 @@ def choose_voxel(scenes: Sequence[Scene]) -> float:
         low, high = 1e-3, 100.0
         for _ in range(12):
             middle = (low * high) ** 0.5
-            low, high = (middle, high) if len(voxelize(xyz, middle).first) > len(xyz) / 3 else (low, middle)
+            typical = np.exp(np.log(np.bincount(voxelize(xyz, middle).inverse)).mean())
+            low, high = (middle, high) if typical < 2.4 else (low, middle)
         sizes.append(max(high, min(np.ptp(np.percentile(xyz[:, 2], [1, 99])) / 64, 0.1)))
     return float(f"{np.median(sizes):.2g}")

@@ -42,9 +42,15 @@ class _Request(Config):
     data: str = ""
 
 
-def _network(weights: str) -> ModelConfig:
+def _network(method: str, weights: str) -> ModelConfig:
     "The small network. Published weights bring their own, much larger, Transformer."
     network = network_config("laptop", "outdoors")
+    if method == "transformer":  # with no pyramid to pay for, it does better on more tokens and fewer layers
+        pyramid, backbone = network.pyramid, network.backbone
+        backbone = backbone if weights else backbone.model_copy(update={"depth": 4})
+        network = network.model_copy(
+            update={"pyramid": pyramid.model_copy(update={"patches": 256}), "backbone": backbone}
+        )
     if weights:
         try:
             backbone = read_backbone(weights, network.backbone).config
@@ -57,7 +63,7 @@ def _network(weights: str) -> ModelConfig:
 def _plan(dataset: Dataset, request: _Request, weights: str, started: float) -> ScenePlan:
     steps = request.steps or max(round(400 * request.minutes), 1)  # a guess, which decides only the number of draws
     options: dict[str, Any] = request.model_dump(include={"method", "seed", "voxel"})
-    plan = plan_scenes(dataset, "laptop", "outdoors", _network(weights), steps=steps, **options)
+    plan = plan_scenes(dataset, "laptop", "outdoors", _network(request.method, weights), steps=steps, **options)
     training = SceneTraining(dataset, plan)
     if request.steps:
         return plan
@@ -133,7 +139,7 @@ def train(
     if method not in METHODS:
         raise unknown("method", method, METHODS)
     refuse_taken(out, NETWORK)
-    _network(weights)  # a bad file is refused before the scans are read
+    _network(method, weights)  # a bad file is refused before the scans are read
     dataset, unseen = _labelled_dataset(folder, classes, units)
     request = request.model_copy(update={"data": dataset.fingerprint, "weights": weights and fingerprint([weights])})
 

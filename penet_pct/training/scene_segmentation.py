@@ -91,7 +91,9 @@ class SceneSegmentation(DenseExperiment):
         super().check()
         for split in ("train", "test"):
             if not any(any(scene.counts) for scene in self.open().split(split)):
-                raise UserError(f"{self.data} has no labelled {split} scene: put labelled scans in train/ and test/.")
+                raise UserError(
+                    f"{self.open().name} has no labelled {split} scene: use data with a train and a test split."
+                )
 
     def disk_bytes(self) -> int:
         return {"smoke": 10**7, "laptop": 10**9, "paper": 2 * 10**10}[self.preset]

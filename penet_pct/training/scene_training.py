@@ -63,7 +63,7 @@ def plan_scenes(
         "pyramid": network.pyramid.model_copy(update={"points": cropping.points}),
     }
     recipe = recipe_for(preset, task, network.model_copy(update=sizes), steps, method, seed)
-    affordable = min(steps * 20_000, 16_000_000) // sum(scene.size for scene in dataset.split("train"))
+    affordable = min(steps * 20_000, 24_000_000) // sum(scene.size for scene in dataset.split("train"))
     return ScenePlan(recipe=recipe, cropping=cropping, draws=1 if preset == "paper" else min(max(affordable, 1), 12))
 
 # %% ../../nbs/training/scene_training.ipynb #33ed86e1
