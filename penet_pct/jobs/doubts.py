@@ -35,7 +35,7 @@ def find_doubts(
     """Up to `count` places, the most doubtful first. `voxel` is in the units of `xyz`."""
     rows = fair_sample(xyz, 1_000_000)
     rows = rows[confidence[rows] < 1]
-    cubes = voxelize(xyz[rows], 8 * voxel)
+    cubes = voxelize(xyz[rows].clip(-1e12, 1e12), 8 * voxel)
     sizes, doubt = np.bincount(cubes.inverse), np.bincount(cubes.inverse, 1 - confidence[rows])
     weight, centres, found = doubt / (sizes + 20), rows[cubes.first], list[Doubt]()
     while len(found) < count and weight.max(initial=0) > 0.01:

@@ -140,7 +140,7 @@ class Examples:
         cloud = self.read(path)
         if code in self.blanks(path):
             raise UserError(f"The code {code} of {path} means unlabelled: choose another, or change --unlabelled.")
-        chosen = np.isfinite(cloud.xyz).all(1) & (self._labelled(path, cloud) if code is None else True)
+        chosen = (np.abs(cloud.xyz) < 1e12).all(1) & (self._labelled(path, cloud) if code is None else True)
         if not chosen.any():
             raise UserError(f"{path} has no labelled point: mark some, or give its points one class, as {path}=CODE.")
         return Marked(cloud.xyz[chosen], np.broadcast_to(cloud.labels if code is None else code, len(cloud))[chosen])

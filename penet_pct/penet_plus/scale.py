@@ -33,7 +33,7 @@ def find_voxel(xyz: np.ndarray, lengths: np.ndarray | float = 1.0) -> float:
     """The voxel size for a scan, in metres. `lengths` is the metres in one unit of `xyz`."""
     sample = xyz[fair_sample(xyz)]
     points = _patches(xyz, sample)
-    points = points[fair_sample(points, len(points))] * lengths  # finite, and each place once
+    points = points[fair_sample(points, len(points))].clip(-1e12, 1e12) * lengths  # finite, and each place once
     if len(points) < 2:
         return 1.0
     asked = points[:30_000]  # a fair sample is in a random order
