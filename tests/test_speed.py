@@ -1,0 +1,83 @@
+"""The speed experiment's bookkeeping. No test asserts how long anything takes."""
+
+import json
+import sys
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from penet_pct.core.errors import UserError
+from penet_pct.jobs.contestants import OURS, Bench, time_fps, time_knn, time_text
+from penet_pct.jobs.speed import ROWS, Speed, speed_table
+from penet_pct.jobs.timing import Timing, time_jobs
+
+MANUAL = Path(__file__).parents[1] / "nbs" / "manual"
+
+
+@pytest.fixture
+def bench(tmp_path):
+    return Bench(data="", dataset="folder", seed=0, voxel=0.25, folder=str(tmp_path))
+
+
+def test_every_row_runs(tmp_path):
+    records = Speed(out=str(tmp_path), preset="smoke").measure()
+    assert [record["row"] for record in records] == list(ROWS)
+    for record in records:
+        for timing in record["timings"].values():
+            assert timing["seconds"] or "is not installed" in timing["not_run"]
+        assert record["timings"][OURS]["seconds"]
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_missing_peer_is_reported(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "napf", None)
+    table = speed_table(Speed(out=str(tmp_path), preset="smoke", rows="knn").measure())
+    assert table["Ours"][0] and "napf not run: napf is not installed" in table["Target"][0]
+
+
+def test_an_unknown_row_is_refused():
+    with pytest.raises(UserError, match="fsp"):
+        Speed(out="unused", rows="knn, fsp").check()
+
+
+def test_the_table_compares_with_the_fastest_peer():
+    def line(target, **timings):
+        timings = {who: timing._asdict() for who, timing in timings.items()}
+        return speed_table([{"work": "", "case": "", "ratio": target, "limit": None, "timings": timings}]).iloc[0]
+
+    ours, slow, quick = Timing(0.5, 10), Timing(9, 50), Timing(1.5, 20, share=0.1)
+    assert list(line(2, ours=ours, slow=slow, quick=quick)[2:]) == [
+        "500 ms",
+        "quick 1.5 s*",
+        "3.0×",
+        "10 / 20*",
+        "2×, met",
+    ]
+    assert line(4, ours=ours, slow=slow, quick=quick)["Target"] == "4×, MISSED"
+    assert line(2, ours=ours, slow=slow, quick=Timing(not_run="absent"))["Target"] == "quick not run: absent"
+
+
+def test_the_peers_do_the_same_work(bench):
+    for peer in "napf", "pykdtree", "torch_quickfps":
+        pytest.importorskip(peer)
+    ours = np.sort(time_knn(bench, OURS, 1, 600, 40, 8).calls[0]()[0])
+    for peer in "napf", "pykdtree":
+        assert np.array_equal(np.sort(time_knn(bench, peer, 1, 600, 40, 8).calls[0]()[0][1]), ours)
+    assert np.array_equal(*(time_fps(bench, who, 1, 600, 40).calls[0]() for who in (OURS, "torch-quickfps")))
+    np.testing.assert_allclose(*(time_text(bench, who, 1, 50).calls[0]() for who in (OURS, "loadtxt")))
+
+
+def test_memory_is_that_of_a_fresh_process(bench):
+    tiny, large = (partial(time_knn, bench, OURS, 1, n, n, 256) for n in (100, 50_000))
+    (timing,) = time_jobs([large], warm_up=tiny)
+    assert 50 < timing.megabytes < 250  # the answer alone is 102 MB
+
+
+def test_the_manual_shows_the_committed_results():
+    cells = json.loads((MANUAL / "speed.ipynb").read_text(encoding="utf-8"))["cells"]
+    page = "".join("".join(cell["source"]) for cell in cells).replace("\\*", "*")
+    runs = json.loads((MANUAL / "results" / "speed.json").read_text(encoding="utf-8"))["runs"]
+    for line in speed_table([record for run in runs for record in run["records"]]).itertuples(index=False):
+        assert " | ".join(line[1:]) in page
