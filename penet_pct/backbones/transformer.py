@@ -21,7 +21,7 @@ class TransformerConfig(Config):
     depth: PositiveInt = 12
     heads: PositiveInt = 6
     mlp_ratio: PositiveInt = 4
-    drop_path: float = Field(0.1, ge=0, lt=1)  # at the last layer; it rises from 0 at the first
+    drop_path: float = Field(default=0.1, ge=0, lt=1)  # at the last layer; it rises from 0 at the first
     patch_hidden: PositiveInt | None = None  # the PointNet's first width; None: a third of `width`
     patch_width: PositiveInt | None = None  # the PointNet ends this wide, and a linear layer leads to `width`
     class_token: bool = False

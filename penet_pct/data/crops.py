@@ -22,7 +22,9 @@ class Cropping(Config):
     points: PositiveInt  # in a crop
     radius: PositiveFloat  # metres that become 1 in the network's coordinates
     block: PositiveFloat | None = None  # the paper's way: random points of a square this wide
-    core: float = Field(0.5, gt=0, le=1)  # at inference, the share of a crop that is its own; the rest is overlap
+    core: float = Field(
+        default=0.5, gt=0, le=1
+    )  # at inference, the share of a crop that is its own; the rest is overlap
     views: PositiveInt = 1  # at inference, the most poses of a small scan that are averaged
     descriptors: bool = False  # whether the features include shape and height descriptors
     slopes: bool = False  # whether scores may vary with height inside a voxel
@@ -71,7 +73,7 @@ def nearest_rows(
     "The `count` rows nearest to a box, `own` among them whatever the ties, and their distances."
     farthest = _beyond(cells.boxes[:, 2:], cells.boxes[:, :2], box)
     order = np.argsort(farthest)
-    enough = min(np.searchsorted(np.cumsum(np.diff(cells.starts)[order]), count), len(order) - 1)
+    enough = min(int(np.searchsorted(np.cumsum(np.diff(cells.starts)[order]), count)), len(order) - 1)
     rows, distance = _within_reach(xyz, cells, box, farthest[order[enough]])
     rank = np.where((rows >= own.start) & (rows < own.stop), -1, distance)
     chosen = np.sort(np.argpartition(rank, min(count, len(rows)) - 1)[:count])

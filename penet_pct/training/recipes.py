@@ -62,10 +62,10 @@ class Recipe(Config):
     network: ModelConfig
     schedule: Schedule
     batch: PositiveInt
-    weight_power: float = Field(0.0, ge=0)  # γ of the class weights
-    lovasz: float = Field(0.0, ge=0)  # how much of that loss is added
-    balance: float = Field(0.0, ge=0, le=1)  # the share of crops that are placed on a class drawn at random
-    seed: int = Field(0, ge=0)
+    weight_power: float = Field(default=0.0, ge=0)  # γ of the class weights
+    lovasz: float = Field(default=0.0, ge=0)  # how much of that loss is added
+    balance: float = Field(default=0.0, ge=0, le=1)  # the share of crops that are placed on a class drawn at random
+    seed: int = Field(default=0, ge=0)
 
 
 _PAPER_RUNS = {"indoors": (150 * 204 * 8 // 6, 6), "outdoors": (250 * 29 * 156, 1), "parts": (300 * 14_007 // 6, 6)}
