@@ -134,10 +134,18 @@ ROWS = {
         "S3DIS text", timed.time_text, ("loadtxt",), (2, 100), [Case("40 files of 30,000 lines", (40, 30_000), 5)]
     ),
     "predict": Row(
-        "predict", timed.time_predict, ("forest",), (3000,), _scans((1_000_000, 2, "laptop"), (12_000_000, 2, "paper"))
+        "predict",
+        timed.time_predict,
+        ("forest",),
+        (3000,),
+        _scans((80_000, None, "laptop"), (1_000_000, 2, "laptop"), (12_000_000, 2, "paper")),
     ),
     "label": Row(
-        "label", timed.time_label, ("forest",), (3000,), _scans((1_000_000, 0.5, "laptop"), (12_000_000, 0.5, "paper"))
+        "label",
+        timed.time_label,
+        ("forest",),
+        (3000,),
+        _scans((80_000, None, "laptop"), (1_000_000, 0.5, "laptop"), (12_000_000, 0.5, "paper")),
     ),
     "commands": Row(
         "Whole process",

@@ -74,7 +74,7 @@ def _watch(pool: Executor, process: psutil.Process) -> tuple[float, int]:
 def time_jobs(jobs: Sequence[Callable[[], Work]], warm_up: Callable[[], Work] | None) -> list[Timing]:
     """Time one contestant's jobs, which can be pickled and come in rising size, after a small one that loads its code.
 
-    Without a `warm_up` this is a rehearsal: one call each, in this process. A library that is missing, data that does not
+    Without a `warm_up` this is a rehearsal: two calls each, in this process. A library that is missing, data that does not
     suit, or a lack of memory ends the series, and is given as the reason for the rest.
     """
     timings: list[Timing] = []
@@ -87,6 +87,8 @@ def time_jobs(jobs: Sequence[Callable[[], Work]], warm_up: Callable[[], Work] | 
             idle = process.memory_info().rss
             for job in jobs:
                 share = pool.submit(_prepare, job).result()
+                if not warm_up:
+                    pool.submit(_call).result()
                 first, peak = _watch(pool, process)
                 seconds = pool.submit(_best, first, 0.6 if warm_up else 0).result()
                 timings.append(Timing(seconds / share, max(peak - idle, 0) / 1e6, share))
