@@ -19,7 +19,7 @@ from ..backbones.transformer import PointTransformer
 from ..core.config import import_object
 from ..core.files import fingerprint
 from ..core.store import ArrayStore
-from ..data.blocks import Draw
+from ..data.blocks import Draw, block_input
 from ..data.episodes import Episode
 from ..penet.diffusion import DiffusionConfig
 from ..penet.learners import IntrinsicLearner, ball_patches
@@ -64,14 +64,16 @@ class FrozenFeatures:
         diffusion: DiffusionTraining | ImportedEncoder | None,
         streams: Sequence[str],
         compute: Compute | None = None,
+        both_ways: bool = False,
     ) -> None:
+        self.both_ways = both_ways
         self.intrinsic, self.diffusion, self.compute = intrinsic, diffusion if "diffusion" in streams else None, compute
         self.blocks, blocks = intrinsic.data.blocks, intrinsic.data.blocks_key()
         self.stores = {}
         for stream, stage in (("intrinsic", self.intrinsic), ("diffusion", self.diffusion)):
             if stage and stream in streams:
                 weights = fingerprint(sorted(stage.ensure(compute).glob("*.safetensors")))
-                self.stores[stream] = ArrayStore("Features", [blocks, stage.key(), weights], [__name__])
+                self.stores[stream] = ArrayStore("Features", [blocks, stage.key(), weights, both_ways], [__name__])
         if "context" in streams:
             self.stores["context"] = ArrayStore("Context", self.blocks.dataset.fingerprint, [CONTEXT, SCALE])
         self.scene_context = lru_cache(maxsize=8)(self._scene_context)
@@ -99,19 +101,21 @@ class FrozenFeatures:
     def of_points(self, points: np.ndarray, name: str = "") -> Features:
         """One block (n, C), with no context. Its features are kept if it has a `name`."""
 
-        def stream(kind: str, learner: Callable[[], torch.nn.Module], *inputs: np.ndarray) -> Tensor:
+        def stream(kind: str, learner: Callable[[], torch.nn.Module], *views: tuple[np.ndarray, ...]) -> Tensor:
             def compute() -> np.ndarray:
-                return _rounded(learner()(*(torch.from_numpy(x)[None].to(device()) for x in inputs))[0])
+                seen = [learner()(*(torch.from_numpy(x)[None].to(device()) for x in inputs)) for inputs in views]
+                return _rounded(torch.cat(seen).mean(0))
 
             return torch.from_numpy(self.stores[kind].get(name, compute) if name else compute())
 
         xyz, nothing = np.ascontiguousarray(points[:, :3]), torch.empty(len(points), 0)
         features = Features(torch.from_numpy(xyz), nothing, nothing[:0], nothing[:0].long(), nothing[:0], nothing)
         if "intrinsic" in self.stores:
-            features = features._replace(intrinsic=stream("intrinsic", lambda: self.intrinsic_learner, points))
+            views = [(points,), *([(block_input(xyz * [-1, -1, 1], points[:, 3:-3]),)] if self.both_ways else [])]
+            features = features._replace(intrinsic=stream("intrinsic", lambda: self.intrinsic_learner, *views))
         if self.diffusion:
             cut = ball_patches(xyz, self.diffusion.model.patches, self.diffusion.model.patch_size)
-            tokens = stream("diffusion", lambda: self.diffusion_learner, cut.points, cut.centres)
+            tokens = stream("diffusion", lambda: self.diffusion_learner, (cut.points, cut.centres))
             features = features._replace(
                 diffusion=tokens, members=torch.from_numpy(cut.members).long(), centres=torch.from_numpy(cut.centres)
             )

@@ -101,6 +101,7 @@ class FewShot(PretrainIntrinsic):
             k_shot=self.k_shot,
             leaks=leaks,
             draws=self.draws,
+            both_ways=self.preset != "paper",
             schedule=schedule,
             seed=self.seed,
         )

@@ -87,6 +87,7 @@ class MetaTraining(Stage):
     k_shot: int
     leaks: Leaks
     draws: int  # augmented variants of each block
+    both_ways: bool
     schedule: Schedule
     seed: int
 
@@ -106,7 +107,7 @@ class MetaTraining(Stage):
         return head_class(self.method)(self.head)
 
     def frozen(self, compute: Compute | None = None) -> FrozenFeatures:
-        return FrozenFeatures(self.intrinsic, self.diffusion, self.model().streams, compute)
+        return FrozenFeatures(self.intrinsic, self.diffusion, self.model().streams, compute, self.both_ways)
 
     def training_episodes(self) -> Episodes:
         fold = self.intrinsic.data
