@@ -59,6 +59,13 @@ def test_a_picture_paints_the_near_point_over_the_far_one():
     assert blue > 200 and vermilion == 0
 
 
+def test_a_stored_picture_has_the_classes_exact_colours():
+    names = list(streets.CLASSES)
+    figure = picture({"classes": (XYZ, np.arange(200) % len(names)), "height": (XYZ, None)}, names)
+    stored = Image.open(io.BytesIO(figure.png())).convert("RGB").getcolors()
+    assert {*class_colours(names).values(), "#FFFFFF"} <= {f"#{bytes(rgb).hex().upper()}" for _, rgb in stored}
+
+
 @pytest.mark.parametrize("xyz", [XYZ[:0], XYZ[:1], XYZ[:, :2], np.zeros((9000, 3)), np.r_[XYZ, [[np.nan] * 3]]])
 def test_odd_clouds_can_be_drawn(xyz):
     panels = {"height": (xyz, None), "selection": (xyz, np.arange(len(xyz)) % 2 == 0)}

@@ -11,6 +11,7 @@ from itertools import cycle
 from typing import Any
 
 import numpy as np
+from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from .palette import PALETTE
@@ -44,15 +45,16 @@ def iou_bars(scores: Mapping[str, Mapping[str, float | None]]) -> Canvas:
     classes = list(dict.fromkeys(name for iou in scores.values() for name in iou))
     figure = Canvas(np.clip(1.5 + len(classes) * (0.3 + 0.25 * len(scores)), 4, 10), 3)
     axes = figure.add_subplot()
-    width, bars = 0.8 / len(scores), []
+    width = 0.8 / len(scores)
     for index, (iou, colour) in enumerate(zip(scores.values(), cycle(PALETTE))):
         heights = np.array([iou.get(name) for name in classes], dtype=float)
-        bars.append(axes.bar(np.arange(len(classes)) + (index + 0.5) * width - 0.4, heights, width, color=colour))
-        axes.bar_label(bars[-1], fmt="%.0f", fontsize=7)
+        bars = axes.bar(np.arange(len(classes)) + (index + 0.5) * width - 0.4, heights, width, color=colour)
+        axes.bar_label(bars, fmt="%.0f", fontsize=7)
     axes.set_xticks(range(len(classes)), map(literal, classes), rotation=30, ha="right", rotation_mode="anchor")
     axes.set(ylabel="IoU (%)", ylim=(0, 106), xlim=(-0.6, len(classes) - 0.4))
     axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(bars, map(literal, scores), loc="outside upper center", ncols=min(len(scores), 4), frameon=False)
+    patches = [Patch(color=colour) for _, colour in zip(scores, cycle(PALETTE))]
+    figure.legend(patches, map(literal, scores), loc="outside upper center", ncols=min(len(scores), 4), frameon=False)
     return figure
 
 # %% ../../nbs/plots/charts.ipynb #0190fbc3

@@ -26,15 +26,17 @@ def diagram(
     figure = Canvas()
     axes = figure.add_axes((0, 0, 1, 1))
     texts = {name: axes.text(0, 0, name, ha="center", va="center", fontsize=9) for name in boxes}
-    sizes = {name: text.get_window_extent().size / figure.dpi + 0.16 for name, text in texts.items()}  # inches
+    sizes = {
+        name: np.divide(text.get_window_extent().size, figure.dpi) + 0.16 for name, text in texts.items()
+    }  # inches
     cell = np.max(list(sizes.values()), axis=0) + (0.26, 0.3)
     centres = {name: cell * place for name, place in boxes.items()}
 
     patches = {}
     for name, centre in centres.items():
         colour = PALETTE[1] if name in highlight else GREY if name in muted else PALETTE[4]
-        corner = tuple(centre - sizes[name] / 2)
-        patches[name] = FancyBboxPatch(corner, *sizes[name], "round,pad=0.02", fc=(colour, 0.3), ec=colour)
+        corner, (width, height) = tuple(centre - sizes[name] / 2), sizes[name]
+        patches[name] = FancyBboxPatch(corner, width, height, "round,pad=0.02", fc=(colour, 0.3), ec=colour)
         axes.add_patch(patches[name])
         texts[name].set_position(tuple(centre))
     for tail, head in arrows:

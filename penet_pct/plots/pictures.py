@@ -27,11 +27,23 @@ class Canvas(Figure):
     def __init__(self, width: float = 7.0, height: float = 3.0) -> None:
         super().__init__(figsize=(width, height), dpi=100, layout="constrained")
 
+    def add_subplot(self, *args: Any, **kwargs: Any) -> Any:
+        """Axes whose lines and bars take the palette's colours."""
+        axes = super().add_subplot(*args, **kwargs)
+        axes.set_prop_cycle(color=PALETTE)
+        return axes
+
     def png(self) -> bytes:
         """The figure as a PNG file with a palette."""
         full, small = io.BytesIO(), io.BytesIO()
         self.savefig(full, format="png", dpi=self.dpi, facecolor="white")
-        image = Image.open(full).convert("RGB").quantize(128, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
+        exact = Image.open(full).convert("RGB")
+        image = exact.quantize(128, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
+        pairs, counts = np.unique(np.dstack([exact, image]).view(np.uint32), return_counts=True)
+        palette = np.zeros((128, 3), np.uint8)
+        for *colour, entry in pairs[counts.argsort()].view(np.uint8).reshape(-1, 4):
+            palette[entry] = colour  # the commonest colour of each entry comes last, so classes keep theirs exactly
+        image.putpalette(palette.tobytes())
         image.save(small, format="png", optimize=True)
         return small.getvalue()
 
@@ -110,21 +122,22 @@ def picture(
     shape = np.clip((spans[:, 1] / spans[:, 0]).max(), 0.3, 1.3)
     side = min(width / columns, 3.6 / shape)
     present = np.unique(np.concatenate([[-1], *(v for _, _, v, _ in drawn if v.dtype.kind in "iu")]))[1:].astype(int)
-    entries = min(7, max(3, int(side * columns / 1.15)))
+    entries = min(7, max(3, int(side * columns / 1.1)))
     legend_rows = -(-len(present) // entries) if classes else 0
     figure = Canvas(side * columns, rows * (side * shape + 0.3) + 0.24 * legend_rows)
 
     for index, (title, seen, values, given) in enumerate(drawn):
         axes = figure.add_subplot(rows, columns, index + 1)
+        x, y, _ = seen.T
         diameter = size or np.clip(65 * side * np.sqrt(shape / max(len(seen), 1)), 0.75, 4.5)
         style: dict[str, Any] = {"s": diameter**2, "linewidths": 0, "antialiased": bool(diameter > 3)}
         if values.dtype.kind in "iu":
             kinds, kind = np.unique(values, return_inverse=True)
-            axes.scatter(*seen.T[:2], c=_lit(to_rgba_array(index_colours(classes, kinds))[kind, :3], seen), **style)
+            axes.scatter(x, y, c=_lit(to_rgba_array(index_colours(classes, kinds))[kind, :3], seen), **style)
         elif values.ndim == 2:
-            axes.scatter(*seen.T[:2], c=_lit(values.clip(0, 1), seen), **style)
+            axes.scatter(x, y, c=_lit(values.clip(0, 1), seen), **style)
         else:
-            dots = axes.scatter(*seen.T[:2], c=values, cmap=SCALE, **style)
+            dots = axes.scatter(x, y, c=values, cmap=SCALE, **style)
             if given:
                 figure.colorbar(dots, ax=axes, shrink=0.6, aspect=25).ax.tick_params(labelsize=7)
         axes.set_title(literal(title), fontsize=10)

@@ -72,8 +72,8 @@ def _build(world: Pen) -> None:
     """A street along x, with a free lane at the origin."""
     road = world.at(label="road", reflectance=world.between(0.08, 0.35))
     road.box((0, 0, -1), (99, 30, 1))
-    for x in range(-36, 36, 6):
-        road.at(reflectance=0.7).box((x, 1.7, 0), (3, 0.15, 0.002))
+    for dash in range(-36, 36, 6):
+        road.at(reflectance=0.7).box((dash, 1.7, 0), (3, 0.15, 0.002))
     left, right = world.between(4, 7.5), world.between(2.2, 5.5)
     _side(world.at(y=left), parking=left > 5.5)
     _side(world.at(y=-right, turn=np.pi), parking=right > 3.6)
