@@ -1,0 +1,44 @@
+"""The links between notebooks, the table from equations to code, and the site's sidebar."""
+
+import json
+import re
+from pathlib import Path
+
+import yaml
+
+NBS = Path(__file__).parents[1] / "nbs"
+PAGES = sorted(path for path in NBS.rglob("*.ipynb") if ".ipynb_checkpoints" not in path.parts)
+
+
+def text(path, kind):
+    cells = json.loads(path.read_text(encoding="utf-8"))["cells"]
+    return "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == kind)
+
+
+def links(markdown):
+    """The text and the target of each link to a file."""
+    prose = re.sub(r"```.*?```|\$\$.*?\$\$", "", markdown, flags=re.S)
+    return re.findall(r"\[([^\]]+)\]\(([\w./-]+\.\w+)(?:#[\w-]+)?\)", prose)
+
+
+def test_every_link_leads_to_a_file():
+    pages = {path: text(path, "markdown") for path in PAGES}
+    pages |= {path: path.read_text(encoding="utf-8") for path in NBS.parent.glob("*.md")}
+    found = [(path, target) for path, markdown in pages.items() for _, target in links(markdown)]
+    assert len(found) > 50
+    assert [(path.name, target) for path, target in found if not (path.parent / target).exists()] == []
+
+
+def test_the_code_named_for_each_equation_is_where_the_index_says():
+    named = [(name.strip("`"), target) for name, target in links(text(NBS / "index.ipynb", "markdown")) if "`" in name]
+    assert len(named) > 20
+    for name, target in named:
+        for part in name.split("."):
+            assert re.search(rf"^ *(def|class) {part}\b", text(NBS / target, "code"), re.M), (name, target)
+
+
+def test_the_sidebar_follows_the_reading_path():
+    sidebar = yaml.safe_load((NBS / "_quarto.yml").read_text(encoding="utf-8"))["website"]["sidebar"]["contents"]
+    [listed] = [entry["contents"] for entry in sidebar if entry.get("section") == "Reading path"]
+    path = text(NBS / "index.ipynb", "markdown").split("## The reading path")[1].split("\n## ")[0]
+    assert listed == [target for _, target in links(path) if not target.startswith("tutorials/")]
