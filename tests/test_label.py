@@ -118,7 +118,10 @@ def with_rows(cloud, xyz):
 CHANGES = {
     "shuffled": shuffled,
     "map coordinates": lambda c: (replace(c, xyz=c.xyz + [651_234.567, 5_443_500.1, 412.3]), slice(None)),
-    "intensity": lambda c: (replace(c, fields=c.fields | {"intensity": c.fields["intensity"] * 0.037 - 5}), slice(None)),
+    "intensity": lambda c: (
+        replace(c, fields=c.fields | {"intensity": c.fields["intensity"] * 0.037 - 5}),
+        slice(None),
+    ),
     "duplicates": lambda c: (c[np.r_[: len(c), : len(c) // 3, [7] * 3000]], slice(len(c))),
     "outliers": lambda c: with_rows(c, [[-5000, -7000, 3], [0, 0, -1000], [3, 3, 2000], [1e30, 0, 0]]),
     "rows of NaN": lambda c: with_rows(c, [[np.nan, 0, 0], [0, np.inf, 0]]),
@@ -222,7 +225,9 @@ def test_zero_can_be_a_class(tmp_path, marked, plain):
 
 
 @pytest.mark.parametrize("count", [2, 3, 11, 40])
-@pytest.mark.parametrize("shape", [(1, 1, 1), (1, 1, 0), (0, 0, 1), (0, 0, 0)], ids=["cloud", "plane", "line", "one place"])
+@pytest.mark.parametrize(
+    "shape", [(1, 1, 1), (1, 1, 0), (0, 0, 1), (0, 0, 0)], ids=["cloud", "plane", "line", "one place"]
+)
 def test_tiny_and_degenerate_scans(tmp_path, count, shape):
     xyz = np.random.default_rng(0).random((count, 3)) * shape
     labels = labels_of(tmp_path, Cloud(xyz, {"label": np.r_[3, 4, np.zeros(count - 2, int)]}))
@@ -282,6 +287,11 @@ def test_the_experiments_run(cli, tmp_path, experiment):
 
 
 def test_accuracy_on_real_airborne_tiles(real_data):
-    settings = {"data": str(real_data / "lidar-hd"), "split": "test", "classes": "ground,vegetation,building", "forest": False}
+    settings = {
+        "data": str(real_data / "lidar-hd"),
+        "split": "test",
+        "classes": "ground,vegetation,building",
+        "forest": False,
+    }
     miou = LabelDabs.resolve({"out": "unused", **settings}).run().groupby("dabs")["mIoU"].mean()
     assert miou[1] >= 73 and miou[5] >= 88

@@ -143,7 +143,8 @@ class Examples:
         chosen = (np.abs(cloud.xyz) < 1e12).all(1) & (self._labelled(path, cloud) if code is None else True)
         if not chosen.any():
             raise UserError(f"{path} has no labelled point: mark some, or give its points one class, as {path}=CODE.")
-        return Marked(cloud.xyz[chosen], np.broadcast_to(cloud.labels if code is None else code, len(cloud))[chosen])
+        codes = cloud.fields["label"][chosen] if code is None else np.full(chosen.sum(), code)
+        return Marked(cloud.xyz[chosen], codes.astype(np.int32))
 
     def _survey(self, path: Path, sought: Iterable[Marked]) -> set[int]:
         """Look for example files' points in a scan, and return the codes that it has of its own."""

@@ -136,7 +136,7 @@ def describe_tile(xyz: np.ndarray, attributes: np.ndarray, fields: Sequence[str]
         own[name] = np.c_[attributes[:, number], mean, spread, own.pop(f"attribute {number}")]
 
     levels, parents, coarse = [own], [], xyz
-    for size in 2 ** np.arange(1, LEVELS):
+    for size in 2.0 ** np.arange(1, LEVELS):
         voxels = voxelize(coarse, size)
         coarse, pooled = voxel_means(coarse, voxels), voxel_means(pooled, voxels)
         level = describe_level(coarse, size)

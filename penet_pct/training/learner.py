@@ -85,8 +85,8 @@ class LearnerTraining(Stage):
         """Each scene's kind, coordinates and labels."""
         if self.own_data:
             scenes = self.own_data.split("train")
-            for number in np.resize(rng.permutation(len(scenes)), self.scenes):
-                points = scenes[number].load()
+            for index in np.resize(rng.permutation(len(scenes)), self.scenes):
+                points = scenes[index].load()
                 yield 0, points.xyz, points.labels
             return
         for number in range(self.scenes):
