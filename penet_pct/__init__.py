@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = []
 
-# %% ../nbs/package.ipynb #74beb56d
+# %% ../nbs/package.ipynb #cf866d36
+import warnings
 from importlib import import_module
 from typing import Any
 
@@ -33,3 +34,6 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return list(_HOMES)
+
+# %% ../nbs/package.ipynb #b0de8a8d
+warnings.filterwarnings("ignore", "IProgress not found")

@@ -11,6 +11,6 @@ from pathlib import Path
 
 from .stages import run_order
 
-# %% ../../nbs/training/worker.ipynb #b1400cbf
+# %% ../../nbs/training/worker.ipynb #8ec331b3
 if __name__ == "__main__":
     run_order(Path(sys.argv[1]))
