@@ -335,10 +335,11 @@ def test_slurm_gets_shared_stages_first_and_reports_each_cell(cli, local_cluster
 def test_a_requeued_job_finishes(cli, local_cluster):
     def time_runs_out():
         wait_until(lambda: logged("cell"))
-        [(_, [job])] = local_cluster
-        os.kill(int(job.job_id), signal.SIGUSR2)  # the local executor's job is the process that controls it
-        wait_until(lambda: len(logged("cell")) == 2)
-        Path("gain 0.hang").unlink()
+        try:
+            os.kill(read_json("parent.json"), signal.SIGUSR2)  # Slurm's warning, to the job that started the kernel
+            wait_until(lambda: len(logged("cell")) == 2)
+        finally:
+            Path("gain 0.hang").unlink()
 
     Path("gain 0.hang").touch()
     with ThreadPoolExecutor() as pool:
@@ -346,6 +347,7 @@ def test_a_requeued_job_finishes(cli, local_cluster):
         outcome = cli("sweep", "toy.yaml", "--out", "out", *ONE_FOLD, "-p", "gain", "0", "--slurm", "any")
     clock.result()
     assert outcome.code == 0 and logged() == ["learner A", "cell 0 A 0", "cell 0 A 0"]
+    assert "requeue" in local_cluster[0][1][0].stdout().lower()
 
 
 def test_slurm_where_there_is_none_is_one_line(cli, monkeypatch):

@@ -44,6 +44,7 @@ class Toy(Experiment):
     def score(self):
         """Meets the trouble that a file such as `gain 2.bug`, in the working folder, asks for."""
         base = read_json(self.shared_stages()[0].ensure() / "base.json")
+        write_json("parent.json", os.getppid())
         log(f"cell {self.gain:g} {self.fold} {self.seed}")
         print("\r 50%|#####     | halfway", file=sys.stderr)
         while troubles := [path.suffix for path in Path().glob(f"gain {self.gain:g}.*")]:
