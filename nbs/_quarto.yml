@@ -58,6 +58,7 @@ website:
       - {section: Tutorials, contents: "tutorials/**"}
       - {section: Manual, contents: "manual/**"}
       - {section: Experiments, contents: "experiments/**"}
+      - sweeps/results.ipynb
       - section: API reference
         contents:
           - {section: core, contents: "core/**"}
@@ -72,3 +73,4 @@ website:
           - {section: plots, contents: "plots/**"}
           - {section: jobs, contents: "jobs/**"}
           - cli.ipynb
+          - package.ipynb

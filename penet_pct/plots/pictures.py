@@ -39,7 +39,7 @@ class Canvas(Figure):
         self.savefig(full, format="png", dpi=self.dpi, facecolor="white")
         exact = Image.open(full).convert("RGB")
         image = exact.quantize(128, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE)
-        pairs, counts = np.unique(np.dstack([exact, image]).view(np.uint32), return_counts=True)
+        pairs, counts = np.unique(np.dstack([np.asarray(exact), np.asarray(image)]).view(np.uint32), return_counts=True)
         palette = np.zeros((128, 3), np.uint8)
         for *colour, entry in pairs[counts.argsort()].view(np.uint8).reshape(-1, 4):
             palette[entry] = colour  # the commonest colour of each entry comes last, so classes keep theirs exactly
