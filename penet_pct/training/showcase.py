@@ -89,4 +89,6 @@ def save_prototypes(config: FewShot, path: Path) -> None:
     for moment, (intrinsic, diffusion) in (("before", steps[0]), ("after", steps[-1])):
         arrays |= {f"intrinsic_{moment}": intrinsic, f"diffusion_{moment}": diffusion}
     with atomic(path) as partial:
-        np.savez_compressed(partial, **{name: value[0].cpu().numpy() for name, value in arrays.items()})
+        np.savez_compressed(
+            partial, allow_pickle=False, **{name: value[0].cpu().numpy() for name, value in arrays.items()}
+        )

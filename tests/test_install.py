@@ -1,0 +1,53 @@
+"""The package as a user gets it: built, installed somewhere else, and run from outside the checkout."""
+
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from penet_pct import read_cloud, write_cloud
+from penet_pct.data.synthetic.airborne import tile
+from penet_pct.reference.forest import dab
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_package_runs_demo_run_and_label(tmp_path, source):
+    def call(*command):
+        return subprocess.run(command, cwd=tmp_path, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+    target = f"git+{ROOT.as_uri()}"
+    if source == "wheel":
+        call("git", "clone", "-q", ROOT, "clone")
+        call(sys.executable, "-m", "build", "--outdir", "dist", "clone")
+        (target,) = (tmp_path / "dist").glob("*.whl")
+    venv.create(tmp_path / "env", with_pip=True)
+    scripts = tmp_path / "env" / ("Scripts" if os.name == "nt" else "bin")
+    python = shutil.which("python", path=scripts)
+    call(python, "-m", "pip", "install", "-q", "--no-deps", target)
+    # The dependencies, gigabytes of them, are borrowed from this environment; its link to the checkout is not.
+    site = call(python, "-c", "import sysconfig; print(sysconfig.get_path('purelib'))").strip()
+    Path(site, "borrowed.pth").write_text(sysconfig.get_path("purelib"), encoding="utf-8")
+    assert call(python, "-c", "import penet_pct; print(penet_pct.__file__)").startswith(site)
+
+    command = shutil.which("penet-pct", path=scripts)
+    call(command, "demo", "--out", "demo", "--preset", "smoke")
+    call(command, "run", "few_shot", "--out", "run", "-p", "preset", "smoke")
+    call(command, "tutorials", "--out", "tutorials")
+    assert (tmp_path / "demo/report.html").exists() and (tmp_path / "run/report.html").exists()
+    assert len(list((tmp_path / "tutorials").glob("*.ipynb"))) == 6
+
+    cloud = tile(0, density=0.3)
+    truth = cloud.labels.astype(int)
+    cloud.fields["label"] = dab(cloud.xyz, truth, 3, 0).clip(0).astype(np.uint8)
+    write_cloud(tmp_path / "marked.laz", cloud)
+    call(command, "label", "marked.laz", "--out", "labelled.laz")
+    assert np.mean(read_cloud(tmp_path / "labelled.laz").labels == truth) > 0.7
