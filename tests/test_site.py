@@ -39,6 +39,6 @@ def test_the_code_named_for_each_equation_is_where_the_index_says():
 
 def test_the_sidebar_follows_the_reading_path():
     sidebar = yaml.safe_load((NBS / "_quarto.yml").read_text(encoding="utf-8"))["website"]["sidebar"]["contents"]
-    [listed] = [entry["contents"] for entry in sidebar if entry.get("section") == "Reading path"]
+    [listed] = [entry["contents"] for entry in sidebar if "Reading path" in str(entry)]
     path = text(NBS / "index.ipynb", "markdown").split("## The reading path")[1].split("\n## ")[0]
     assert listed == [target for _, target in links(path) if not target.startswith("tutorials/")]

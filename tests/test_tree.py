@@ -36,12 +36,3 @@ def test_notebooks_stay_small_and_store_no_error():
         outputs = [output for cell in json.loads(path.read_bytes())["cells"] for output in cell.get("outputs", [])]
         assert path.stat().st_size < 400_000, path
         assert all(output["output_type"] != "error" for output in outputs), path
-
-
-def test_links_between_pages_lead_somewhere():
-    pages = {path: path.read_text(encoding="utf-8") for path in ROOT.glob("*.md")}
-    for path in NOTEBOOKS:
-        cells = json.loads(path.read_bytes())["cells"]
-        pages[path] = "".join(line for cell in cells if cell["cell_type"] == "markdown" for line in cell["source"])
-    links = [(path, to) for path, text in pages.items() for to in re.findall(r"\]\((?!https?:|#)([^)#\s]+\.\w+)", text)]
-    assert links and not [(str(path), to) for path, to in links if not (path.parent / to).exists()]

@@ -10,6 +10,7 @@ import pickle
 import re
 import struct
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -98,8 +99,7 @@ class Pretrained(NamedTuple):
     weights: dict[str, Tensor]  # the `state_dict` of `PointTransformer(config)`
 
 
-def read_backbone(path: str | Path, config: TransformerConfig) -> Pretrained:
-    "The backbone in a file, which must have the sizes of `config`."
+def _read(path: str | Path, config: TransformerConfig) -> Pretrained:
     path = Path(path)
     tensors = _tensors(path)
     family, ours = "penet_pct", any(name.startswith("patch.lift.") for name in tensors)
@@ -120,3 +120,11 @@ def read_backbone(path: str | Path, config: TransformerConfig) -> Pretrained:
         if theirs.startswith(("blocks.", "layers.", "encoder.", "pos_embed.")) and "_contrast" not in theirs:
             raise UserError(f"{path} ({family}) has the backbone weight {theirs}, for which ours has no place.")
     return Pretrained(family, config, {name: tensors[names[name]].reshape(wanted[name].shape) for name in wanted})
+
+
+def read_backbone(path: str | Path, config: TransformerConfig, *, or_published: bool = False) -> Pretrained:
+    "The backbone in a file, which must have the sizes of `config` or, if allowed, the published ones."
+    if or_published:
+        with suppress(UserError):
+            return _read(path, config)
+    return _read(path, TransformerConfig() if or_published else config)

@@ -241,4 +241,4 @@ def _line(record: Mapping[str, Any]) -> dict[str, str]:
 def speed_table(records: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
     """The records as text. A star marks a peer that did part of the job, whose time is scaled up but not its memory."""
     columns = ["Work", "Input", "Ours", "Beside", "Ratio", "Peak MB", "Target"]
-    return pd.DataFrame(map(_line, records), columns=columns).fillna("")
+    return pd.DataFrame(map(_line, records), columns=columns).astype(object).fillna("")

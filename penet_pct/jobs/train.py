@@ -16,7 +16,6 @@ from typing import Any
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from ..backbones.checkpoints import read_backbone
-from ..backbones.transformer import TransformerConfig
 from ..core.config import Config
 from ..core.errors import UserError, unknown
 from ..core.files import fingerprint, read_json, write_json
@@ -52,10 +51,7 @@ def _network(method: str, weights: str) -> ModelConfig:
             update={"pyramid": pyramid.model_copy(update={"patches": 256}), "backbone": backbone}
         )
     if weights:
-        try:
-            backbone = read_backbone(weights, network.backbone).config
-        except UserError:
-            backbone = read_backbone(weights, TransformerConfig()).config
+        backbone = read_backbone(weights, network.backbone, or_published=True).config
         network = network.model_copy(update={"backbone": backbone})
     return network
 

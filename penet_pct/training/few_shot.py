@@ -16,7 +16,6 @@ from pydantic import Field, PositiveInt, model_validator
 
 from ..backbones.checkpoints import read_backbone
 from ..core.config import Preset
-from ..core.errors import UserError
 from ..data.episodes import Leaks
 from ..penet.task import HeadConfig
 from .diffusion import MODELS, SIZES, DiffusionTraining, diffusion_stage
@@ -76,10 +75,7 @@ class FewShot(PretrainIntrinsic):
             return diffusion_stage(
                 self.preset, self.learner_seed, model, data=self.pretrain_data, steps=self.diffusion_steps
             )
-        try:
-            found = read_backbone(self.diffusion_weights, MODELS[self.preset].transformer)
-        except UserError:
-            found = read_backbone(self.diffusion_weights, MODELS["paper"].transformer)
+        found = read_backbone(self.diffusion_weights, MODELS[self.preset].transformer, or_published=True)
         config = MODELS[self.preset].model_copy(update={"transformer": found.config})
         return ImportedEncoder(data=str(Path(self.diffusion_weights).absolute()), model=config)
 

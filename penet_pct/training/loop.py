@@ -182,20 +182,16 @@ def fit(
     title: str,
     validate: Callable[[Any], float] | None = None,
     validations: int = 4,
-    validate_start: bool = False,
     workers: int | None = None,
 ) -> History:
     """Train `model` in place, resuming from `folder`, and leave it in inference mode.
 
-    `validate` is called `validations` times, evenly spaced, and the weights that it scores highest are kept;
-    with `validate_start` the untrained ones compete too.
+    `validate` is called `validations` times, evenly spaced, and the weights that it scores highest are kept.
     """
     trainer = Trainer(model, loss_of, schedule, seed, os.environ.get("PENET_PCT_TENSORBOARD", ""))
     trainer.accelerator.init_trackers(title)
     record = _Record(model, trainer, Path(folder))
     judged = {math.ceil(schedule.steps * (i + 1) / validations) for i in range(validations)} if validate else set()
-    if validate and validate_start and not record.scores:
-        record.judge(validate)
     batches = _batches(batch_at, range(record.step, schedule.steps), workers)
     for batch in progress(batches, title, schedule.steps, done=record.step):
         record.losses[record.step] = trainer.step(record.step, batch)
