@@ -65,6 +65,7 @@ def demo(out: str | Path, preset: str = "laptop") -> Path:
         page.table(["Method, with its full report", "Task", "mIoU"], rows),
         page.heading("PENet"),
         "The loss of each stage; the IoU of classes that no stage was taught; and one episode, which you can turn.",
+        "Most of what is learnt is the intrinsic learner's: the other two losses are noisy, and move little in so short a run.",
         *_figures(runs["penet"]),
         page.heading("PCT-Prompt"),
         "The loss; the scores over every point of the test tiles; and one tile.",
