@@ -5,6 +5,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                  'penet_pct/backbones/checkpoints.py'),
                                                  'penet_pct.backbones.checkpoints._family': ( 'backbones/checkpoints.html#_family',
                                                                                               'penet_pct/backbones/checkpoints.py'),
+                                                 'penet_pct.backbones.checkpoints._read': ( 'backbones/checkpoints.html#_read',
+                                                                                            'penet_pct/backbones/checkpoints.py'),
                                                  'penet_pct.backbones.checkpoints._tensors': ( 'backbones/checkpoints.html#_tensors',
                                                                                                'penet_pct/backbones/checkpoints.py'),
                                                  'penet_pct.backbones.checkpoints.read_backbone': ( 'backbones/checkpoints.html#read_backbone',

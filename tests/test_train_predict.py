@@ -203,7 +203,9 @@ def test_a_damaged_or_foreign_model_is_refused(cli, folder, model, harm, tmp_pat
     settings = stored["settings"]
     {
         "no folder": lambda: None,
-        "weights": lambda: (copy / stored["weights"]).write_bytes((copy / stored["weights"]).read_bytes()[:-4] + b"harm"),
+        "weights": lambda: (copy / stored["weights"]).write_bytes(
+            (copy / stored["weights"]).read_bytes()[:-4] + b"harm"
+        ),
         "format": lambda: stored.update(format=99),
         "class": lambda: settings["classes"].pop("ground"),
         "size": lambda: settings["plan"]["recipe"]["network"].update(stem=7),
