@@ -89,12 +89,18 @@ class FrozenFeatures:
         load_weights(encoder, self.diffusion.ensure(self.compute) / "encoder.safetensors")
         return encoder.to(device()).eval().requires_grad_(False)
 
+    @cached_property
+    def voxel(self) -> float:
+        """One scale for all scenes, or support and query would not compare."""
+        return import_object(f"{SCALE}:find_voxel")(self.blocks.dataset.split("train")[0].load().xyz)
+
     def _scene_context(self, number: int) -> np.ndarray:
         def describe() -> np.ndarray:
-            dataset = self.blocks.dataset  # one scale for all its scenes, or support and query would not compare
-            voxel = import_object(f"{SCALE}:find_voxel")(dataset.split("train")[0].load().xyz)
+            dataset = self.blocks.dataset
             scene, scene_context = dataset.scenes[number].load(), import_object(f"{CONTEXT}:scene_context")
-            return _rounded(torch.from_numpy(scene_context(scene.xyz, scene.attributes, dataset.attributes, voxel)))
+            return _rounded(
+                torch.from_numpy(scene_context(scene.xyz, scene.attributes, dataset.attributes, self.voxel))
+            )
 
         return self.stores["context"].get(str(number), describe)
 

@@ -7,7 +7,7 @@ __all__ = ['METHODS', 'head_class', 'episode_counts', 'count_episodes', 'summari
 
 # %% ../../nbs/training/meta.ipynb #2d7c30d0
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -92,22 +92,22 @@ class MetaTraining(Stage):
     seed: int
 
     def code(self) -> list[str]:
-        return [
-            __name__,
-            head_class(self.method).__module__,
-            *([CONTEXT, SCALE] if "context" in self.model().streams else []),
-        ]
+        return [__name__, head_class(self.method).__module__, *([CONTEXT, SCALE] if "context" in self.streams else [])]
 
     def needs(self) -> list[Stage]:
         learners = {"intrinsic": self.intrinsic, "diffusion": self.diffusion}
-        return [stage for stream, stage in learners.items() if stage and stream in self.model().streams]
+        return [stage for stream, stage in learners.items() if stage and stream in self.streams]
 
     def model(self) -> Head:
         torch.manual_seed(self.seed)
         return head_class(self.method)(self.head)
 
+    @cached_property
+    def streams(self) -> tuple[str, ...]:
+        return self.model().streams
+
     def frozen(self, compute: Compute | None = None) -> FrozenFeatures:
-        return FrozenFeatures(self.intrinsic, self.diffusion, self.model().streams, compute, self.both_ways)
+        return FrozenFeatures(self.intrinsic, self.diffusion, self.streams, compute, self.both_ways)
 
     def training_episodes(self) -> Episodes:
         fold = self.intrinsic.data
