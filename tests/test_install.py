@@ -16,6 +16,30 @@ from penet_pct.data.synthetic.airborne import tile
 from penet_pct.reference.forest import dab
 
 ROOT = Path(__file__).parent.parent
+HOW_COMPILED = """
+import numpy as np
+from penet_pct.geometry import tree
+tree.coordinates(np.eye(3))
+print(tree.__file__, len(tree._is_finite.stats.cache_hits), len(tree._is_finite.stats.cache_misses))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there does a variable move the user's cache folder")
+def test_a_read_only_install_compiles_once(tmp_path):
+    """A file in the place of a folder blocks writing there, even for root."""
+
+    def call(home):
+        environment = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}
+        environment["XDG_CACHE_HOME"] = str(tmp_path / home)
+        command = [sys.executable, "-c", HOW_COMPILED]
+        return subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+
+    package = shutil.copytree(ROOT / "penet_pct", tmp_path / "penet_pct", ignore=shutil.ignore_patterns("__pycache__"))
+    for path in (package / "geometry/__pycache__", tmp_path / "no home"):
+        path.touch()
+    module = package / "geometry/tree.py"
+    assert [call("home").stdout for _ in range(2)] == [f"{module} 0 1\n", f"{module} 1 0\n"]
+    assert "set NUMBA_CACHE_DIR" in call("no home").stderr.splitlines()[-1]
 
 
 @pytest.mark.slow

@@ -40,7 +40,7 @@ class ArrayStore:
         """The array called `name`, from disk or else from `compute`."""
         path = self.folder / f"{name}.npy"
         if path.exists():
-            return np.load(path, mmap_mode="c")
+            return np.load(path, mmap_mode="c" if path.stat().st_size > 2**23 else None)  # a small one is quicker read
         array = compute()
         if self._has_room(array.nbytes):
             with suppress(OSError), atomic(path) as partial:

@@ -9,7 +9,6 @@ __all__ = ['Item', 'Result', 'Source', 'describe_sources', 'side_by_side', 'sett
 import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -19,7 +18,7 @@ import numpy as np
 from ..core.cache import cached
 from ..core.errors import UserError
 from ..core.files import atomic, digest, read_json, write_json
-from ..core.parallel import thread_count
+from ..core.parallel import ahead, thread_count
 from ..core.progress import progress
 from .attributes import ATTRIBUTES, attribute_reader, varying_fields
 from .classes import alternate_folds, class_index, classes_of
@@ -58,12 +57,8 @@ def describe_sources(sources: Sequence[Source]) -> tuple[str, int]:
 
 def side_by_side(work: Callable[[Item], Result], items: Sequence[Item], title: str, largest: int) -> Iterator[Result]:
     """`work` of each item, in order, on as many threads as memory allows for files of `largest` bytes."""
-    threads = min(thread_count(), max(2, 500_000_000 // max(largest, 1)))
-    pool = ThreadPoolExecutor(threads, "penet_pct")  # on threads of this name, `thread_map` starts no more
-    try:
-        yield from progress(pool.map(work, items), title, len(items))
-    finally:
-        pool.shutdown(cancel_futures=True)
+    threads = min(thread_count(), len(items), max(2, 500_000_000 // max(largest, 1)))
+    yield from progress(ahead(work, items, threads), title, len(items))
 
 # %% ../../nbs/data/prepare.ipynb #4bdbf9c9
 def settle(xyz: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
