@@ -151,24 +151,28 @@ def _sample(layout: Any, start: int, picks: np.ndarray) -> None:
 
 # %% ../../nbs/geometry/sampling.ipynb #0739e42a
 @kernel
-def _sample_clouds(clouds: np.ndarray, start: int, first: int, last: int, picks: np.ndarray) -> None:
-    for cloud in range(first, last):
+def _sample_clouds(clouds: np.ndarray, start: int, picks: np.ndarray) -> None:
+    for cloud in range(len(clouds)):
         _sample(_buckets(build_tree(clouds[cloud], int64(BUCKET))), start, picks[cloud])
 
 
 def _fps(xyz: Any, count: int, start: int | None) -> Any:
     clouds, count = coordinates(xyz), operator.index(count)
-    n = clouds.shape[-2]
+    batch = clouds if clouds.ndim == 3 else clouds[None]
+    size, n, _ = batch.shape
     if count < 0 or (count and not n):
         raise UserError(f"cannot pick {count} of {n} points")
-    picks = np.empty((*clouds.shape[:-2], min(count, n)), np.int64)
-    if picks.size:
+    picks = np.empty((size, min(count, n)), np.int64)
+    if size and count:
         if start is not None and not 0 <= start < n:
             raise UserError(f"start must be the index of one of the {n} points, not {start}")
-        given, rows = -1 if start is None else operator.index(start), picks.reshape(-1, picks.shape[-1])
-        batch = clouds.reshape(-1, n, 3)
-        in_ranges(lambda first, last: _sample_clouds(batch, given, first, last, rows), len(rows), 1 + 8192 // n)
-    return like(picks.take(np.arange(count) % n, axis=-1) if count > n else picks, xyz)
+        given = -1 if start is None else operator.index(start)
+        if size == 1:  # asking for threads would take a third as long as sampling a small cloud
+            _sample_clouds(batch, given, picks)
+        else:
+            in_ranges(lambda a, b: _sample_clouds(batch[a:b], given, picks[a:b]), size, 1 + 8192 // n)
+    picks = picks.take(np.arange(count) % n, axis=1) if count > n else picks
+    return like(picks if batch is clouds else picks[0], xyz)
 
 # %% ../../nbs/geometry/sampling.ipynb #646fab5a
 def fps(xyz: Any, count: int, start: int = 0) -> Any:

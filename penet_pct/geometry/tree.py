@@ -13,11 +13,23 @@ import numpy as np
 
 from ..core.errors import UserError
 from ..core.parallel import kernel
-from .lanes import LANES, greater, inner_kernel, int64, largest, lesser, load, smallest, spread, store
+from penet_pct.geometry.lanes import (
+    LANES,
+    count_lanes,
+    first_lane,
+    greater,
+    inner_kernel,
+    int64,
+    largest,
+    lesser,
+    load,
+    smallest,
+    spread,
+)
 
 # %% ../../nbs/geometry/tree.ipynb #11db66c0
 def _is_tensor(values: Any) -> bool:
-    return "torch" in sys.modules and isinstance(values, sys.modules["torch"].Tensor)
+    return type(values) is not np.ndarray and "torch" in sys.modules and isinstance(values, sys.modules["torch"].Tensor)
 
 
 @kernel
@@ -72,30 +84,34 @@ def _bounds(points: np.ndarray, axis: int, start: int, stop: int) -> tuple[Any, 
         lows, highs = lesser(lows, load(points, slot)), greater(highs, load(points, slot))
     return smallest(lows), largest(highs)
 
-# %% ../../nbs/geometry/tree.ipynb #dda25c39
+# %% ../../nbs/geometry/tree.ipynb #9688c519
 @inner_kernel
-def _split(
-    points: np.ndarray,
-    index: np.ndarray,
-    spare: np.ndarray,
-    spare_index: np.ndarray,
-    start: int,
-    stop: int,
-    axis: int,
-    cut: float,
-) -> int:
+def _sides(points: np.ndarray, axis: int, slot: int, stop: int, cut: float) -> tuple[int, int]:
+    """Masks of the 32 slots from `slot` on, short of `stop`: those before `cut` along an axis, and the rest."""
+    first, inside = axis * points.shape[1] + slot, (1 << min(stop - slot, 2 * LANES)) - 1
+    beyond = (spread(cut) <= load(points, first)) | (spread(cut) <= load(points, first + LANES)) << LANES
+    return inside & ~beyond, inside & beyond
+
+
+@inner_kernel
+def _split(points: np.ndarray, index: np.ndarray, start: int, stop: int, axis: int, cut: float) -> int:
     """Move the points that lie before `cut` along an axis to the front of their stretch; return where the rest begin."""
-    for slot in range(start, stop, LANES):
-        for row in range(3):
-            store(spare, row * points.shape[1] + slot, load(points, row * points.shape[1] + slot))
-        store(spare_index, slot, load(index, slot))
-    front, back = start + 0, stop - 1
-    for slot in range(np.uint64(start), np.uint64(stop)):  # unsigned, or Numba tests each index for being negative
-        before = int64(spare[axis, slot] < cut)
-        to = np.uint64(back + ((front - back) & -before))
-        points[0, to], points[1, to], points[2, to] = spare[0, slot], spare[1, slot], spare[2, slot]
-        index[to], front, back = spare_index[slot], front + before, back + before - 1
-    return front
+    border, end = int64(start), int64(stop)
+    for slot in range(start, stop, 2 * LANES):
+        border += count_lanes(_sides(points, axis, int64(slot), end, cut)[0])
+    right, too_late = border - 2 * LANES, 0
+    for left in range(int64(start), border, 2 * LANES):
+        too_early = _sides(points, axis, left, border, cut)[1]
+        while too_early:
+            while not too_late:
+                right += 2 * LANES
+                too_late = _sides(points, axis, right, end, cut)[0]
+            a, b = np.uint64(left + first_lane(too_early)), np.uint64(right + first_lane(too_late))
+            for row in range(3):  # the slots are unsigned, or Numba tests each for being negative
+                points[row, a], points[row, b] = points[row, b], points[row, a]
+            index[a], index[b] = index[b], index[a]
+            too_early, too_late = too_early & (too_early - 1), too_late & (too_late - 1)  # clears the lowest bits
+    return border
 
 # %% ../../nbs/geometry/tree.ipynb #dd6e5f4a
 @kernel
@@ -103,7 +119,6 @@ def build_tree(xyz: np.ndarray, leaf: int) -> Tree:
     """The tree of one cloud (n, 3), n > 0, with at most `leaf` different points in a leaf."""
     n = len(xyz)
     points, index = np.zeros((3, n + 2 * LANES), xyz.dtype), np.empty(n + LANES, np.int32)
-    spare, spare_index = np.empty_like(points), np.empty_like(index)
     for i in range(n):
         points[0, i], points[1, i], points[2, i], index[i] = xyz[i, 0], xyz[i, 1], xyz[i, 2], i
     boxes, links = np.empty((2 * n, 6), xyz.dtype), np.empty((2 * n, 3), np.int32)  # untouched pages cost nothing
@@ -121,7 +136,7 @@ def build_tree(xyz: np.ndarray, leaf: int) -> Tree:
         low, high = boxes[node, axis], boxes[node, axis + 3]
         if stop - start > leaf and low < high:
             cut = points.dtype.type((low + high) / 2)
-            border = _split(points, index, spare, spare_index, start, stop, axis, cut if cut > low else high)
+            border = _split(points, index, start, stop, axis, cut if cut > low else high)
             links[nodes, 0], links[nodes, 1], links[nodes + 1, 0], links[nodes + 1, 1] = start, border, border, stop
             links[node, 2], waiting[top], waiting[top + 1] = nodes, nodes + 1, nodes
             top, nodes = top + 2, nodes + 2
