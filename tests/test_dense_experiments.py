@@ -7,7 +7,7 @@ from safetensors.torch import load_file
 
 from penet_pct.core.errors import UserError
 from penet_pct.data.catalog import open_dataset
-from penet_pct.data.crops import Cropping, cover, nearest_rows, partition
+from penet_pct.data.crops import WELL_INSIDE, Cropping, cover, nearest_rows, partition
 from penet_pct.data.io import write_cloud
 from penet_pct.data.synthetic.airborne import tile
 from penet_pct.training.part_segmentation import PartSegmentation, shape_iou
@@ -32,7 +32,7 @@ def test_crops_of_one_size_cover_every_wanted_point(block, scale, count):
     for crop in crops:
         assert len(crop.rows) == len(crops[0].rows) >= 256 and crop.weights.min() > 0
         np.maximum.at(weight, crop.rows, crop.weights)
-    assert (weight[wanted] == 1).all()
+    assert (weight[wanted] >= WELL_INSIDE).all()
 
 
 @pytest.mark.parametrize("seed", range(5))

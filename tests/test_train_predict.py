@@ -102,14 +102,17 @@ def test_feet_give_the_labels_of_metres(labels_of, scan):
     assert (labels_of(Cloud(scan.xyz / 0.3048, scan.fields), units="ft") == labels_of(scan)).mean() > 0.995
 
 
-def test_another_tiling_leaves_no_seam(labels_of, scan, monkeypatch):
-    wide = scan[np.tile(np.arange(len(scan)), 4)]
-    wide.xyz[:, 0] += 60 * np.repeat(np.arange(4), len(scan))
+def test_another_tiling_leaves_no_seam(labels_of, model, scan, monkeypatch):
+    from penet_pct.jobs.networks import NetworkLabeller
+
+    wide = scan[np.tile(np.arange(len(scan)), 12)]
+    wide.xyz[:, :2] += 60 * np.repeat(np.indices((6, 2)).reshape(2, -1).T, len(scan), axis=0)
+    wide.xyz[:] += np.random.default_rng(0).normal(0, 0.01, wide.xyz.shape)
     whole = labels_of(wide)
     monkeypatch.setattr(tiles, "TILE_POINTS", len(wide) - 1)
+    assert len(list(tiles.tiles(wide.xyz, NetworkLabeller(read_model(model)).margin))) == 2
     changed = labels_of(wide) != whole
-    at_the_cut = np.abs(wide.xyz[:, 0] - 120) < 3
-    assert 0 < changed.mean() < 0.05 and changed[at_the_cut].mean() < 0.08  # a model of 50 steps is often in doubt
+    assert changed.mean() < 0.002 and changed[np.abs(wide.xyz[:, 0] - 180) < 3].mean() < 0.005
 
 
 @pytest.mark.parametrize("xyz", [np.zeros((0, 3)), np.ones((1, 3)), np.eye(3), np.ones((3000, 3)), "plane"], ids=len)

@@ -67,7 +67,7 @@ def tiles(xyz: np.ndarray, margin: float) -> Iterator[Tile]:
         seam[:, axis] = cut + grow[:, 0]
         large = len(rows) > TILE_POINTS or width > TILE_MARGINS * margin
         if width > 2 * margin and cut > low[axis] and (large or not _inside(xyz, rows, seam).any()):
-            pending += [(rows, above), (rows, below)]
+            pending += [(rows[_inside(xyz, rows, half + 2 * grow)], half) for half in (above, below)]
         else:
             yield Tile(rows, core)
 
@@ -77,9 +77,10 @@ def corner(xyz: np.ndarray, company: int = 16, within: float = 5.0) -> np.ndarra
     result = np.zeros(3)
     for axis in range(3):
         lowest = np.empty(0)
-        for start in range(0, len(xyz), TILE_POINTS):
-            values = xyz[start : start + TILE_POINTS, axis]
-            lowest = np.unique(np.r_[lowest, values[np.isfinite(values)]])[:4096]
+        for start in range(0, len(xyz), 2**17):
+            values = xyz[start : start + 2**17, axis]
+            limit = lowest[-1] if len(lowest) == 4096 else np.inf
+            lowest = np.unique(np.r_[lowest, values[(-np.inf < values) & (values < limit)]])[:4096]
         crowded = np.flatnonzero(lowest[company:] - lowest[: max(len(lowest) - company, 0)] < within)
         if len(lowest):
             result[axis] = lowest[crowded[0] if len(crowded) else (len(lowest) - 1) // 2]

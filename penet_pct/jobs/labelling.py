@@ -44,8 +44,13 @@ class Labeller(Protocol):
     def identity(self) -> str:
         """A text that changes whenever its results would."""
 
-    def classify(self, xyz: np.ndarray, attributes: np.ndarray, core: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """A class index and a confidence from 0 to 1 for each point of a tile. Only those of `core` are used."""
+    def classify(
+        self, xyz: np.ndarray, attributes: np.ndarray, core: np.ndarray, total: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A class index and a confidence from 0 to 1 for each point of a tile, of which only the `core` is used.
+
+        `total` is the number of points in the whole scan.
+        """
 
 # %% ../../nbs/jobs/labelling.ipynb #46bb01f5
 class Piece(NamedTuple):
@@ -74,7 +79,7 @@ def label_cloud(
     """A code and a confidence for every row. Rows without coordinates get `blank` and 0."""
     labels, confidence = np.full(len(cloud), blank, np.int32), np.zeros(len(cloud), np.float32)
     for rows, core, xyz, attributes in progress(pieces(cloud, labeller.fields, labeller.margin, units), "Tiles"):
-        index, certainty = labeller.classify(xyz, attributes, core)
+        index, certainty = labeller.classify(xyz, attributes, core, len(cloud))
         labels[rows[core]], confidence[rows[core]] = np.asarray(labeller.codes)[index[core]], certainty[core]
     return labels, confidence
 

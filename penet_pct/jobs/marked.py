@@ -76,7 +76,9 @@ class MarkedLabeller:
             [self.settings.model_dump(), _hash(self.open, *map(self.arrays.__getitem__, sorted(self.arrays)))]
         )
 
-    def classify(self, xyz: np.ndarray, attributes: np.ndarray, core: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def classify(
+        self, xyz: np.ndarray, attributes: np.ndarray, core: np.ndarray, total: int = 0
+    ) -> tuple[np.ndarray, np.ndarray]:
         context = self.describe(xyz, attributes)
         probabilities = self.model.probabilities(context)
         probabilities[:, ~self.open] = -1

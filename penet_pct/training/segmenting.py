@@ -5,9 +5,8 @@
 # %% auto #0
 __all__ = ['Segmenter']
 
-# %% ../../nbs/training/segmenting.ipynb #ecac0a98
-from collections.abc import Iterator
-from contextlib import contextmanager
+# %% ../../nbs/training/segmenting.ipynb #dfdb0e0c
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -15,51 +14,38 @@ import torch
 from torch import nn
 from torch.utils.data import default_collate
 
-from ..core.parallel import in_ranges, thread_count, thread_map
+from ..core.parallel import in_ranges
 from ..data.crops import Crop, Cropping, centred, cover
 from ..data.dataset import Points
 from ..data.thinning import Thinned, point_scores, thin
 from ..geometry.pyramid import pyramid
 from ..geometry.tiles import tiles
 from ..pct_prompt.model import Inputs, ModelConfig
-from .devices import to_device
-
-# %% ../../nbs/training/segmenting.ipynb #d7eec57d
-@contextmanager
-def _threads_restored() -> Iterator[None]:
-    threads = torch.get_num_threads()
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
+from .devices import on_threads, to_device
 
 # %% ../../nbs/training/segmenting.ipynb #5047c365
 class Segmenter:
     def __init__(self, model: nn.Module, network: ModelConfig, cropping: Cropping, views: int | None = None) -> None:
         self.model, self.network, self.cropping, self.views = model, network, cropping, views
-        self.margin = 2 * cropping.radius  # how much of its surroundings a point needs, in metres
+        self.margin = 3 * cropping.radius  # how much of its surroundings a point needs, in metres
 
     @torch.inference_mode()
-    def _outputs(self, thinned: Thinned, crops: list[Crop]) -> np.ndarray:
-        torch.set_num_threads(1)
+    def _outputs(self, thinned: Thinned, crops: list[Crop]) -> list[tuple[Crop, np.ndarray]]:
         inputs = []
         for crop in crops:
             xyz, features = centred(thinned.xyz[crop.rows], thinned.features.take(crop.rows, axis=0), self.cropping)
             inputs.append(Inputs(features, pyramid(xyz, self.network.pyramid, levels=not self.network.plain)))
-        return self.model(to_device(default_collate(inputs))).float().cpu().numpy()
+        return list(zip(crops, self.model(to_device(default_collate(inputs))).float().cpu().numpy()))
 
     def voxel_outputs(self, thinned: Thinned, wanted: np.ndarray) -> np.ndarray:
         "The blend of the crops' outputs, (voxels, outputs). It holds for the `wanted` voxels."
         total = np.zeros((len(thinned.xyz), self.network.outputs), np.float32)
         weight = np.full((len(thinned.xyz), 1), 1e-9, np.float32)
         crops, size = cover(thinned.xyz, self.cropping, wanted), max(16_384 // self.cropping.points, 1)
-        with _threads_restored():
-            while some := list(islice(crops, 8 * size * thread_count())):
-                batches = [some[start : start + size] for start in range(0, len(some), size)]
-                outputs = thread_map(lambda batch: self._outputs(thinned, batch), batches)
-                for crop, output in zip(some, (output for batch in outputs for output in batch)):
-                    total[crop.rows] += crop.weights[:, None] * output
-                    weight[crop.rows, 0] += crop.weights
+        for batch in on_threads(partial(self._outputs, thinned), iter(lambda: list(islice(crops, size)), [])):
+            for crop, output in batch:
+                total[crop.rows] += crop.weights[:, None] * output
+                weight[crop.rows, 0] += crop.weights
         return np.divide(total, weight, out=total)
 
     def view(
@@ -78,9 +64,11 @@ class Segmenter:
         wanted[thinned.inverse[core]] = True
         return thinned, self.voxel_outputs(thinned, wanted)
 
-    def classify(self, xyz: np.ndarray, attributes: np.ndarray, core: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        "Each point's class and the probability given to it. Only those of the `core` points are meaningful."
-        count = self.views or min(max(600_000 // len(xyz), 1), self.cropping.views)
+    def classify(
+        self, xyz: np.ndarray, attributes: np.ndarray, core: np.ndarray, total: int = 0
+    ) -> tuple[np.ndarray, np.ndarray]:
+        "Each `core` point's class and the probability given to it, for a tile of a scan of `total` points."
+        count = self.views or min(max(600_000 // (total or len(xyz)), 1), self.cropping.views)
         views = [self.view(xyz, attributes, core, number) for number in range(count)]
         labels, confidence = np.empty(len(xyz), np.int16), np.empty(len(xyz), np.float32)
 
@@ -103,5 +91,6 @@ class Segmenter:
         for rows, core in tiles(points.xyz, self.margin):
             core = core if wanted is None else core & wanted[rows]
             if core.any():
-                labels[rows[core]] = self.classify(points.xyz[rows], points.attributes[rows], core)[0][core]
+                found, _ = self.classify(points.xyz[rows], points.attributes[rows], core, len(labels))
+                labels[rows[core]] = found[core]
         return labels
