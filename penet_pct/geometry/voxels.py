@@ -84,11 +84,22 @@ def voxelize(xyz: np.ndarray, size: float) -> Voxels:
         return Voxels(np.empty(0, np.int64), np.empty(0, np.int64))
     return Voxels(*_group(xyz, float(size), _order(xyz, float(size))))
 
+# %% ../../nbs/geometry/voxels.ipynb #c29423c2
+@kernel
+def _means(values: np.ndarray, inverse: np.ndarray, count: int) -> np.ndarray:
+    totals, counts = np.zeros((count, values.shape[1])), np.zeros((count, 1))
+    for i, voxel in enumerate(inverse):
+        counts[voxel, 0] += 1
+        for column in range(values.shape[1]):
+            totals[voxel, column] += values[i, column]
+    totals /= counts
+    return totals
+
 # %% ../../nbs/geometry/voxels.ipynb #43a5b353
 def voxel_means(values: np.ndarray, voxels: Voxels) -> np.ndarray:
     """The mean over each voxel of `values`, (n,) or (n, c). It is float32 unless that would lose precision."""
-    counts = np.bincount(voxels.inverse)
-    means = np.empty((len(counts), *values.shape[1:]), np.promote_types(values.dtype, np.float32))
-    for column, mean in zip(np.atleast_2d(values.T), np.atleast_2d(means.T)):
-        mean[:] = np.bincount(voxels.inverse, column) / counts
-    return means
+    if len(values) != len(voxels.inverse):
+        raise UserError(f"voxel_means needs a value for each of the {len(voxels.inverse)} points, not {len(values)}")
+    real, table = np.promote_types(values.dtype, np.float32), values[:, None] if values.ndim == 1 else values
+    means = _means(np.require(table, real, ["C", "W"]), voxels.inverse, len(voxels.first))
+    return means.astype(real, copy=False).reshape(len(means), *values.shape[1:])

@@ -6,17 +6,20 @@
 __all__ = ['NEIGHBORS', 'LEVELS', 'MARGIN', 'Groups', 'Level', 'describe_level', 'describe_columns', 'Context', 'describe_tile',
            'scene_context', 'column_groups']
 
-# %% ../../nbs/penet_plus/context.ipynb #125e05d1
+# %% ../../nbs/penet_plus/context.ipynb #5dbf1afc
 from collections.abc import Sequence
-from typing import NamedTuple
+from functools import partial
+from operator import call
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import ndimage
 
+from ..core.parallel import in_ranges, thread_map
 from ..geometry.neighbors import knn
 from ..geometry.shape import local_shape
 from ..geometry.tiles import corner, tiles
-from ..geometry.voxels import voxel_means, voxelize
+from ..geometry.voxels import Voxels, voxel_means, voxelize
 from .ground import Plan, find_ground
 from .smoothing import average
 from .surfaces import surface_sizes
@@ -75,8 +78,8 @@ def describe_columns(xyz: np.ndarray, level: Level, attributes: np.ndarray) -> G
         total = plan.total(values * raised)
         return np.stack([plan.at(ndimage.uniform_filter(total, width, mode="constant")) for width in (1, 3, 9)], 1)
 
-    mass = around(np.ones(len(z))).clip(1e-5)
-    means = [around(values) / mass * raised[:, None] for values in (*level.shape.T[1:3], level.surface, *attributes.T)]
+    mass, averaged = around(np.ones(len(z))).clip(1e-5), (*level.shape.T[1:3], level.surface, *attributes.T)
+    means = thread_map(lambda values: around(values) / mass * raised[:, None], averaged)
     return {
         "height": np.c_[_squash(height, -1), np.tanh(height.clip(0)), np.tanh(height.clip(0) / 6)],
         "over": _squash(over),
@@ -114,6 +117,28 @@ def _echoes(attributes: np.ndarray, fields: Sequence[str]) -> np.ndarray:
         columns["number_of_returns"] = columns["number_of_returns"] > 0
     return np.array(list(columns.values()), np.float32).reshape(len(fields), len(attributes)).T
 
+# %% ../../nbs/penet_plus/context.ipynb #774c41dd
+def _coarser(xyz: np.ndarray) -> list[tuple[float, Voxels, Level]]:
+    """The levels above the finest: each one's size, how it groups the level before, and its description."""
+    levels = []
+    for size in 2.0 ** np.arange(1, LEVELS):
+        voxels = voxelize(xyz, size)
+        xyz = voxel_means(xyz, voxels)
+        levels.append((size, voxels, describe_level(xyz, size)))
+    return levels
+
+
+def _table(*groups: np.ndarray) -> np.ndarray:
+    """Columns side by side, as float32. They are joined a few rows at a time, which stay in the processor's cache."""
+    table = np.empty((len(groups[0]), sum(values.shape[1] for values in groups)), np.float32)
+
+    def join(start: int, stop: int) -> None:
+        for rows in (slice(first, min(first + 2048, stop)) for first in range(start, stop, 2048)):
+            np.concatenate([values[rows] for values in groups], axis=1, out=table[rows])
+
+    in_ranges(join, len(table), 8192)
+    return table
+
 # %% ../../nbs/penet_plus/context.ipynb #da0c38a9
 def describe_tile(xyz: np.ndarray, attributes: np.ndarray, fields: Sequence[str], voxel: float) -> Context:
     """The context of finite points `xyz` (n, 3), in metres from their scan's corner, with attributes (n, a)."""
@@ -126,27 +151,26 @@ def describe_tile(xyz: np.ndarray, attributes: np.ndarray, fields: Sequence[str]
     del places, voxels
 
     finest = describe_level(xyz, 1)
-    own = describe_columns(xyz, finest, attributes) | {"shape": finest.shape, "surface": finest.surface[:, None]}
-    pooled = np.hstack([finest.shape[:, :3], own["surface"], own["height"][:, 1:2], attributes], dtype=np.float32)
-    means = average(np.hstack([pooled, attributes**2]), finest.neighbors)
+    jobs: list[Any] = [partial(describe_columns, xyz, finest, attributes), partial(_coarser, xyz)]
+    own, coarser = thread_map(call, jobs)
+    own |= {"shape": finest.shape, "surface": finest.surface[:, None]}
+    pooled = _table(finest.shape[:, :3], own["surface"], own["height"][:, 1:2], attributes)
+    means = average(_table(pooled, attributes**2), finest.neighbors)
     own["around"] = means[:, :5]
     for number, name in enumerate(fields):
         mean, square = means[:, 5 + number], means[:, 5 + len(fields) + number]
         spread = np.sqrt((square - mean**2).clip(0))
-        own[name] = np.c_[attributes[:, number], mean, spread, own.pop(f"attribute {number}")]
+        own[name] = _table(attributes[:, number, None], mean[:, None], spread[:, None], own.pop(f"attribute {number}"))
 
-    levels, parents, coarse = [own], [], xyz
-    for size in 2.0 ** np.arange(1, LEVELS):
-        voxels = voxelize(coarse, size)
-        coarse, pooled = voxel_means(coarse, voxels), voxel_means(pooled, voxels)
-        level = describe_level(coarse, size)
+    levels = [own]
+    for size, voxels, level in coarser:
+        pooled = voxel_means(pooled, voxels)
         means = average(pooled, level.neighbors)
         groups = {"shape" if size < 8 else "wide shape": level.shape, "around": means[:, :5]}
         groups |= {name: means[:, [5 + number]] for number, name in enumerate(fields)}
         levels.append(groups | ({"surface": level.surface[:, None]} if size == 2 else {}))
-        parents.append(voxels.inverse)
     names = [name for groups in levels for name, values in groups.items() for _ in range(values.shape[1])]
-    tables = [np.hstack(list(groups.values()), dtype=np.float32) for groups in levels]
+    tables, parents = [_table(*groups.values()) for groups in levels], [voxels.inverse for _, voxels, _ in coarser]
     return Context(inverse, xyz, finest.neighbors, tables, parents, names)
 
 # %% ../../nbs/penet_plus/context.ipynb #fafec6f6

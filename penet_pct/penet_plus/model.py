@@ -13,6 +13,7 @@ import numpy as np
 from pydantic import Field
 
 from ..core.config import Config
+from ..core.parallel import ahead
 from ..data.attributes import ATTRIBUTES
 from ..data.cloud import fair_sample
 from .classifier import Linear, self_train, softmax
@@ -70,7 +71,9 @@ EMPHASIS = {
 
 
 def _with_learner(features: np.ndarray, groups: Sequence[str], learner: Learner) -> np.ndarray:
-    return np.hstack([features, embed(learner, features.compress(~np.isin(groups, ATTRIBUTES), axis=1))])
+    return np.hstack(
+        [features, embed(learner, features.compress([group not in ATTRIBUTES for group in groups], axis=1))]
+    )
 
 
 def scales(pool: np.ndarray, groups: Sequence[str], recipe: Recipe) -> np.ndarray:
@@ -98,10 +101,13 @@ class Model(NamedTuple):
         """(voxels, classes)"""
         count = len(context.xyz)
         result, view = (np.empty((count, m.shape[1]), np.float32) for m in (self.classifier.weights, self.components))
-        for start in range(0, count, 8192):
-            voxels = np.arange(start, min(start + 8192, count))
-            features = _with_learner(context.features(voxels), context.groups, self.learner)
+
+        def fill(start: int) -> None:
+            voxels = slice(start, start + 2048)
+            features = _with_learner(context.features(np.arange(*voxels.indices(count))), context.groups, self.learner)
             result[voxels], view[voxels] = softmax(self.classifier.logits(features)), features @ self.components
+
+        list(ahead(fill, range(0, count, 2048)))
         return smooth(result, context.neighbors, affinities(view, context.neighbors, sigma=0.35), self.smoothing)
 
 
