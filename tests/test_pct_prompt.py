@@ -3,6 +3,7 @@ import pytest
 import torch
 from torch.utils.data import default_collate
 
+from penet_pct.backbones.transformer import PatchEmbedding
 from penet_pct.core.errors import UserError
 from penet_pct.geometry.pyramid import pyramid
 from penet_pct.geometry.sampling import canonical_fps
@@ -122,6 +123,14 @@ def test_the_maximum_over_neighbours_is_exact_across_tiles():
     plain = (a[torch.arange(2)[:, None, None], neighbors] + edges @ weight.T).amax(dim=2)
     torch.testing.assert_close(fast, plain)
     torch.testing.assert_close(*(torch.autograd.grad(y.square().sum(), inputs) for y in (fast, plain)))
+    with torch.no_grad():
+        torch.testing.assert_close(neighbor_max(a, neighbors, edges, weight), plain)
+
+
+def test_many_patches_are_embedded_as_each_is_alone():
+    torch.manual_seed(0)
+    layer, points = PatchEmbedding(hidden=64, width=8).eval(), torch.randn(3, 50, 32, 3)
+    torch.testing.assert_close(layer(points), torch.cat([layer(cloud[None]) for cloud in points]))
 
 
 @pytest.mark.parametrize("scale", [(0, 0, 0), (1, 1, 0), (1, 0, 0)], ids=["duplicates", "plane", "line"])

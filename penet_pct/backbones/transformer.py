@@ -44,13 +44,21 @@ class PatchEmbedding(nn.Module):
 
     def forward(self, points: Tensor) -> Tensor:
         "(B, S, K, 3) -> (B, S, width)"
-        patch = (-1, points.shape[2])
-        lifted = self.lift(points.flatten(0, 2))  # (B·S·K, hidden)
-        summary = set_max(self.point(lifted).unflatten(0, patch))  # (B·S, 2 hidden)
         of_summary, of_point = self.join.weight.chunk(2, dim=1)
-        shared = F.linear(summary, of_summary, self.join.bias + of_point @ self.point.bias)
-        joined = F.linear(lifted, of_point @ self.point.weight).unflatten(0, patch) + shared[:, None]
-        return set_max(self.token(joined.flatten(0, 1)).unflatten(0, patch)).unflatten(0, points.shape[:2])
+        of_lifted, bias = of_point @ self.point.weight, self.join.bias + of_point @ self.point.bias
+
+        def tokens(patches: Tensor) -> Tensor:
+            "(P, K, 3) -> (P, width)"
+            shape = patches.shape[:2]
+            lifted = self.lift(patches.flatten(0, 1))  # (P·K, hidden)
+            shared = F.linear(set_max(self.point(lifted).unflatten(0, shape)), of_summary, bias)  # (P, 4 hidden)
+            joined = F.linear(lifted, of_lifted).unflatten(0, shape) + shared[:, None]
+            return set_max(self.token(joined.flatten(0, 1)).unflatten(0, shape))
+
+        patches = points.flatten(0, 1)
+        whole = self.training or points.device.type != "cpu"
+        size = len(patches) if whole else max(2**20 // (points.shape[2] * len(bias)), 1)
+        return torch.cat([tokens(part) for part in patches.split(size)]).unflatten(0, points.shape[:2])
 
 # %% ../../nbs/backbones/transformer.ipynb #b7665411
 def pooled(x: Tensor) -> tuple[Tensor, Tensor]:

@@ -29,7 +29,7 @@ class LocalContext(nn.Module):
 
     def forward(self, f: Tensor, level: Level) -> Tensor:
         "(B, m, C) -> (B, m, C)"
-        with torch.autocast(f.device.type, enabled=False):  # 16 bits cannot tell near neighbours' places apart
+        with torch.autocast("cuda" if f.is_cuda else "cpu", enabled=False):  # 16 bits cannot tell near places apart
             of_places = _edge_halves(self.places, level.xyz)
         neighbor, centre = (torch.cat(pair, dim=2) for pair in zip(of_places, _edge_halves(self.features, f)))
         return self.norm(neighbor_max(neighbor, level.neighbors) + centre)
