@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+import threading
 from importlib.resources import files
 
 import numpy as np
@@ -15,11 +16,12 @@ from penet_pct.core.files import read_json
 from penet_pct.data.synthetic import streets
 from penet_pct.jobs.audit import CONDITIONS, HEADS
 from penet_pct.jobs.probe import as_model, probe
+from penet_pct.penet.baselines import ProtoNet
 from penet_pct.penet.learners import ball_patches
 from penet_pct.training.diffusion import PretrainDiffusion
 from penet_pct.training.few_shot import FewShot
 from penet_pct.training.loop import Trainer
-from penet_pct.training.meta import MetaTraining
+from penet_pct.training.meta import METHODS, MetaTraining, count_episodes
 
 NOTEBOOK = str(files("penet_pct.experiments") / "few_shot.ipynb")
 
@@ -38,6 +40,30 @@ def weights(config):
         (training.intrinsic.ensure() / "intrinsic.safetensors").read_bytes(),
         (training.ensure() / "head.safetensors").read_bytes(),
     ]
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_episodes_score_the_same_on_threads(method, monkeypatch):
+    training, counts = smoke(method=method).scoring.training, []
+    for threads in "13":
+        monkeypatch.setenv("OMP_NUM_THREADS", threads)
+        episodes, classes = training.test_episodes(0), training.intrinsic.data.scored
+        counts.append(count_episodes(training.trained(), training.frozen(), episodes, 12, classes))
+    assert counts[0].any() and np.array_equal(*counts)
+
+
+def test_someone_elses_head_takes_one_episode_at_a_time(monkeypatch):
+    class Stateful(ProtoNet):
+        def forward(self, task):
+            threads.add(threading.current_thread())
+            return super().forward(task)
+
+    monkeypatch.setenv("OMP_NUM_THREADS", "3")
+    training, threads = smoke(method="protonet").scoring.training, set()
+    count_episodes(
+        Stateful(training.head), training.frozen(), training.test_episodes(0), 6, training.intrinsic.data.scored
+    )
+    assert threads == {threading.current_thread()}
 
 
 def test_the_command_writes_a_run_that_describes_itself(cli, tmp_path):

@@ -12,6 +12,7 @@ from penet_pct.data.synthetic.shapes import shape
 from penet_pct.penet.baselines import ProtoNet
 from penet_pct.penet.diffusion import DiffusionConfig, GatedLayer, PointDiffusion, mask
 from penet_pct.penet.learners import IntrinsicLearner, unit_ball
+from penet_pct.penet.pam import profiles
 from penet_pct.penet.prototypes import patch_shares, protogen
 from penet_pct.penet.task import Features, HeadConfig, segmentation_loss
 from penet_pct.reference.penet import plain_channel_attention, plain_protogen, toy_task
@@ -19,6 +20,15 @@ from penet_pct.training.loop import Schedule, fit
 
 SWITCHES = [dict(zip(("dl", "pam", "pcm"), values)) for values in product([True, False], repeat=3)]
 SWITCHES += [{"push": False}, {"pull": False}, {"iterations": 3}, {"channel_specific": 0.0}]
+
+
+def test_remembered_quantiles_are_those_of_the_block_at_hand():
+    torch.manual_seed(0)
+    blocks = torch.randint(3, (40, 8, 2)).float()  # so few values that plain sums would often agree
+    for count in (4, 2, 4):
+        found = profiles(blocks, blocks[:2], 2, HeadConfig(width=2, quantiles=count)).query
+        torch.testing.assert_close(found, blocks.mT.sort().values.unflatten(2, (count, -1)).mean(3))
+        found.zero_()  # what a caller does with them must not reach the next
 
 
 def scrambled(**settings):

@@ -15,8 +15,8 @@ from .task import Task
 # %% ../../nbs/penet/prototypes.ipynb #0568ad0d
 def protogen(features: Tensor, xyz: Tensor, weights: Tensor, seeds: int) -> Tensor:
     """(m, D), (m, 3) and (m,) -> a prototype (D,), which is zero if no weight is positive."""
-    inside = weights > 0
-    features, xyz, weights = features[inside], xyz[inside], weights[inside]
+    inside = (weights > 0).nonzero()[:, 0]
+    features, xyz, weights = (values.index_select(0, inside) for values in (features, xyz, weights))
     if not len(features):
         return features.sum(0)
     centres = features[torch.as_tensor(canonical_fps(xyz.cpu().numpy(), min(seeds, len(xyz))))]

@@ -76,7 +76,7 @@ class FrozenFeatures:
                 self.stores[stream] = ArrayStore("Features", [blocks, stage.key(), weights, both_ways], [__name__])
         if "context" in streams:
             self.stores["context"] = ArrayStore("Context", self.blocks.dataset.fingerprint, [CONTEXT, SCALE])
-        self.scene_context = lru_cache(maxsize=8)(self._scene_context)
+        self.scene_context, self.of_draw = lru_cache(maxsize=8)(self._scene_context), lru_cache(256)(self._of_draw)
 
     @cached_property
     def intrinsic_learner(self) -> IntrinsicLearner:
@@ -127,17 +127,17 @@ class FrozenFeatures:
             )
         return features
 
+    def _of_draw(self, draw: Draw) -> tuple[Features, np.ndarray]:
+        sample = self.blocks.sample(draw)
+        features = self.of_points(sample.points, "_".join(str(int(part)) for part in draw))
+        if "context" in self.stores:
+            context = self.scene_context(int(self.blocks.scene[draw.block]))[sample.indices]
+            features = features._replace(context=torch.from_numpy(np.asarray(context)))
+        return features, sample.labels
+
     def of_draws(self, draws: Sequence[Draw]) -> tuple[Features, np.ndarray]:
         """The features of some draws, and their labels (B, n) in the data set's terms."""
-        blocks, labels = [], []
-        for draw in draws:
-            sample = self.blocks.sample(draw)
-            features = self.of_points(sample.points, "_".join(str(int(part)) for part in draw))
-            if "context" in self.stores:
-                context = self.scene_context(int(self.blocks.scene[draw.block]))[sample.indices]
-                features = features._replace(context=torch.from_numpy(np.asarray(context)))
-            blocks.append(features)
-            labels.append(sample.labels)
+        blocks, labels = zip(*map(self.of_draw, draws))
         return stack_features(blocks), np.stack(labels)
 
     def task(self, episode: Episode) -> tuple[Task, Tensor]:

@@ -24,7 +24,7 @@ from ..penet.learners import IntrinsicLearner
 from ..penet.task import segmentation_loss
 from .devices import device, evaluate, is_main
 from .folds import Fold
-from .loop import Schedule, fit
+from .loop import Lesson, Schedule
 from .metrics import Scores, confusion
 from .runs import Experiment
 from .stages import Compute, Stage
@@ -60,19 +60,18 @@ class IntrinsicTraining(Stage):
         blocks = [rng.choice(pools[(index * self.batch + slot) % len(pools)]) for slot in range(self.batch)]
         return self.tensors([Draw(int(block), int(rng.integers(2**31)), augmented=True) for block in blocks])
 
+    def lesson(self) -> Lesson:
+        def loss_of(model: IntrinsicLearner, batch: tuple[Tensor, Tensor]) -> Tensor:
+            return segmentation_loss(model.classify(batch[0]), batch[1])
+
+        pools = [self.data.blocks.holding(label, self.split) for label in self.data.base]
+        return Lesson(self.model(), partial(self.batch_at, pools), loss_of, self.schedule)
+
     def run(self, folder: Path) -> None:
-        model, pools = self.model(), [self.data.blocks.holding(label, self.split) for label in self.data.base]
-        history = fit(
-            model,
-            partial(self.batch_at, pools),
-            lambda model, batch: segmentation_loss(model.classify(batch[0]), batch[1]),
-            self.schedule,
-            folder,
-            seed=self.seed,
-            title="Intrinsic learner",
-        )
+        lesson = self.lesson()
+        history = lesson.fit(folder, seed=self.seed, title="Intrinsic learner")
         if is_main():
-            save_weights(model, folder / "intrinsic.safetensors")
+            save_weights(lesson.model, folder / "intrinsic.safetensors")
             write_json(folder / "history.json", history)
 
     def trained(self, compute: Compute | None = None) -> IntrinsicLearner:

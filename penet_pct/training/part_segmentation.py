@@ -26,7 +26,7 @@ from ..pct_prompt.model import Inputs, ModelConfig
 from .dense_losses import cross_entropy, lovasz
 from .dense_runs import DenseExperiment, DenseStage
 from .devices import evaluate, is_main, to_device
-from .loop import History, fit
+from .loop import History, Lesson
 from .recipes import Recipe, Task, build_network, recipe_for
 from .runs import keep
 from .weights import save_weights
@@ -92,23 +92,26 @@ class TrainParts(DenseStage):
     def data_fingerprint(self) -> str:
         return open_shapes(self.dataset, self.data, self.preset).fingerprint
 
-    def run(self, folder: Path) -> None:
-        shapes = open_shapes(self.dataset, self.data, self.preset)
+    def lesson(self, shapes: Shapes, chosen: np.ndarray) -> tuple[Lesson, ModelConfig]:
+        "How to train on the `chosen` shapes, and the network's config for them."
         outputs = 1 + max(max(parts) for parts in shapes.parts.values())
         network = self.network.model_copy(
             update={"channels": 3, "outputs": outputs, "categories": len(shapes.categories)}
         )
         recipe = recipe_for(self.preset, "parts", network, self.steps, self.method, self.seed)
+        batches = PartBatches(shapes, chosen, recipe)
+        return Lesson(build_network(recipe, self.weights_file()), batches, batches.loss, recipe.schedule), network
+
+    def run(self, folder: Path) -> None:
+        shapes = open_shapes(self.dataset, self.data, self.preset)
         seen = np.random.default_rng(0).permutation(np.flatnonzero(shapes.split != "test"))
-        held, batches = seen[: len(seen) // 32], PartBatches(shapes, seen[len(seen) // 32 :], recipe)
+        held, (lesson, network) = seen[: len(seen) // 32], self.lesson(shapes, seen[len(seen) // 32 :])
 
         def validate(model: nn.Module) -> float:
             return 100 * float(np.mean(score_shapes(model, network, shapes, held, "Validating")))
 
-        model = build_network(recipe, self.weights_file())
-        options: dict[str, Any] = {"seed": self.seed, "title": "Training", "validate": validate if len(held) else None}
-        history = fit(model, batches, batches.loss, recipe.schedule, folder, **options)
-
+        history = lesson.fit(folder, seed=self.seed, title="Training", validate=validate if len(held) else None)
+        model = lesson.model
         test = np.flatnonzero(shapes.split == "test")
         shown = test[np.unique(shapes.category[test], return_index=True)[1][:4]]
         ious = score_shapes(model, network, shapes, test, "Scoring")

@@ -19,7 +19,7 @@ from ..data.thinning import choose_voxel, point_scores, thin
 from ..pct_prompt.model import ModelConfig
 from .dense_losses import cross_entropy, lovasz
 from .devices import evaluate
-from .loop import History, fit, seconds_per_step
+from .loop import History, Lesson, seconds_per_step
 from .metrics import Scores, confusion
 from .recipes import Recipe, Task, recipe_for
 from .scene_batches import SceneBatch, SceneBatches, held_out, prepare_draws, validation_shares
@@ -90,11 +90,13 @@ class SceneTraining:
 
         return Scores.of(np.sum(evaluate(model, len(shares), counts_at, "Validating"), 0), self.dataset.classes).miou
 
+    def lesson(self, model: nn.Module) -> Lesson:
+        return Lesson(model, self.batches, self.loss, self.recipe.schedule)
+
     def seconds_per_step(self, model: nn.Module) -> float:
         return seconds_per_step(model, self.batches, self.loss, self.recipe.schedule)
 
     def fit(self, model: nn.Module, folder: Path, validations: int) -> History:
         "Train `model` in place, resuming from `folder`."
-        recipe = self.recipe
-        options: dict[str, Any] = {"seed": recipe.seed, "validate": self.validate, "validations": validations}
-        return fit(model, self.batches, self.loss, recipe.schedule, folder, title="Training", **options)
+        options: dict[str, Any] = {"seed": self.recipe.seed, "validate": self.validate, "validations": validations}
+        return self.lesson(model).fit(folder, title="Training", **options)
