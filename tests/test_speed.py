@@ -59,6 +59,14 @@ def test_the_table_compares_with_the_fastest_peer():
     assert line(2, ours=ours, slow=slow, quick=Timing(not_run="absent"))["Target"] == "quick not run: absent"
 
 
+def test_the_table_judges_memory_and_growth():
+    timings = {"ours": Timing(130, 3900, idle=400)._asdict(), "peer": Timing(500, 7000)._asdict()}
+    targets = {"limit": 120, "growth": 12, "gigabytes": 4, "memory_share": 0.6}
+    assert speed_table([{"work": "", "case": "", "timings": timings, **targets}])["Target"][0] == (
+        "12 × the time above, MISSED; 4 GB in all (4.3), MISSED; 60% of the memory, met"
+    )
+
+
 def test_the_peers_do_the_same_work(bench):
     for peer in "napf", "pykdtree", "torch_quickfps":
         pytest.importorskip(peer)

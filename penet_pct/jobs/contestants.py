@@ -4,7 +4,8 @@
 
 # %% auto #0
 __all__ = ['OURS', 'FIELDS', 'FOREST_LIMIT', 'Bench', 'source_scan', 'time_fps', 'time_knn', 'time_descriptors', 'time_dgcnn',
-           'time_pct_prompt', 'time_episodes', 'time_predict', 'time_label', 'time_text', 'time_command']
+           'time_pct_prompt', 'barely_trained', 'emptied', 'time_episodes', 'time_predict', 'time_label', 'time_text',
+           'time_command']
 
 # %% ../../nbs/jobs/contestants.ipynb #13c4d4d5
 import math
@@ -12,7 +13,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -189,7 +190,25 @@ def time_pct_prompt(bench: Bench, who: str, preset: Preset, task: Any, batch: in
         model, ours if who == OURS else partial(direct_pct_prompt, model, torch.from_numpy(xyz), features), training
     )
 
-# %% ../../nbs/jobs/contestants.ipynb #682fc035
+# %% ../../nbs/jobs/contestants.ipynb #975cd39a
+def barely_trained(training: Any) -> Any:
+    """A meta-training stage whose learners train on batches of two: their weights change no arithmetic."""
+    learners = {name: stage for name in ("intrinsic", "diffusion") if (stage := getattr(training, name))}
+    return training.model_copy(update={name: stage.model_copy(update={"batch": 2}) for name, stage in learners.items()})
+
+
+def emptied(frozen: Any, folder: str | Path) -> Any:
+    """Frozen features that have forgotten everything, and store what is new in `folder`."""
+    from penet_pct.penet.pam import forget_quantiles
+
+    forget_quantiles()
+    frozen.of_draw.cache_clear()
+    for stream, store in frozen.stores.items():
+        store.folder = Path(folder, stream)
+        store.folder.mkdir()
+    return frozen
+
+
 def time_episodes(bench: Bench, who: str, method: str, preset: Preset, count: int) -> Work:
     from penet_pct.reference.dgcnn import textbook_dgcnn
     from penet_pct.training.features import FrozenFeatures
@@ -197,20 +216,18 @@ def time_episodes(bench: Bench, who: str, method: str, preset: Preset, count: in
     from penet_pct.training.meta import count_episodes
 
     given = {"out": bench.folder, "data": bench.data, "dataset": bench.dataset, "preset": preset, "method": method}
-    training = FewShot.resolve(given | {"intrinsic_steps": 1, "diffusion_steps": 1}).scoring.training
+    training = barely_trained(FewShot.resolve(given | {"intrinsic_steps": 1, "diffusion_steps": 1}).scoring.training)
     frozen: Any = training.frozen()
     head, episodes, timed = training.model(), training.test_episodes(bench.seed), count
     if who != OURS:
-        dgcnn, timed = frozen.intrinsic_learner.dgcnn, min(count, 4)
+        dgcnn, timed = frozen.intrinsic_learner.dgcnn, min(count, 4 * thread_count())
         dgcnn.forward = partial(textbook_dgcnn, dgcnn)
         frozen.of_points = lambda points, name="": FrozenFeatures.of_points(frozen, points)
+        frozen.of_draw = lru_cache(0)(frozen.of_draw.__wrapped__)
 
     def score() -> None:
         with tempfile.TemporaryDirectory(dir=bench.folder, ignore_cleanup_errors=True) as empty:
-            for stream, store in frozen.stores.items():
-                store.folder = Path(empty, stream)
-                store.folder.mkdir()
-            count_episodes(head, frozen, episodes, timed, training.intrinsic.data.scored)
+            count_episodes(head, emptied(frozen, empty), episodes, timed, training.intrinsic.data.scored)
 
     return Work([score], timed / count)
 
@@ -251,19 +268,27 @@ def _forest_copy(bench: Bench, path: Path, classify: Callable[[np.ndarray, Cloud
     cloud = read_cloud(path)
     _written(bench, _relabelled(cloud, classify(plain_descriptors(cloud.xyz, _attributes(cloud), bench.voxel), cloud)))
 
-# %% ../../nbs/jobs/contestants.ipynb #a9f14234
+# %% ../../nbs/jobs/contestants.ipynb #1ad3a25a
+def _default_model(bench: Bench, n: int) -> Path:
+    from penet_pct.jobs.train import train
+
+    example = _piece(bench, min(n, 50_000))
+    return train(
+        _written(bench, _relabelled(example, _labels(example))).parent, bench.new_path("model"), steps=1
+    ).folder
+
+
 def time_predict(bench: Bench, who: str, n: int) -> Work:
     """The default network and the forest each learn from 50,000 points at most, outside the time."""
-    example = _piece(bench, min(n, 50_000))
     if who == OURS:
         from penet_pct.jobs.predict import predict
-        from penet_pct.jobs.train import train
 
-        model = train(_written(bench, _relabelled(example, _labels(example))).parent, bench.new_path("model"), steps=1)
+        model = _default_model(bench, n)
         scan = _written(bench, _piece(bench, n))
         return Work([lambda: predict(model, scan, bench.new_path("out.laz"))])
     from penet_pct.reference.forest import fit_forest, plain_descriptors
 
+    example = _piece(bench, min(n, 50_000))
     forest = fit_forest(plain_descriptors(example.xyz, _attributes(example), bench.voxel), _labels(example))
     scan = _written(bench, _piece(bench, timed := min(n, FOREST_LIMIT)))
     return Work([partial(_forest_copy, bench, scan, lambda features, cloud: forest.predict(features))], timed / n)
@@ -296,14 +321,15 @@ def time_text(bench: Bench, who: str, files: int, lines: int) -> Work:
 
 def time_command(bench: Bench, who: str, command: str, n: int = 0) -> Work:
     """A whole process, started as the `penet-pct` script starts it. With `n`, it gets a dabbed scan of that size."""
-    scan = n and _dabbed(bench, n)
+    arguments: list[Any] = command.split()
+    if n:
+        arguments += [*([_default_model(bench, n)] if command == "predict" else []), _dabbed(bench, n)]
 
     def run() -> None:
-        arguments = [command, *([str(scan), "--out", str(bench.new_path("out.laz"))] if scan else [])]
-        done = subprocess.run(
-            [sys.executable, "-c", "from penet_pct.cli import main; main()", *arguments], capture_output=True
-        )
-        if done.returncode not in ((0,) if scan else (0, 2)):
+        out = ["--out", bench.new_path("out.laz" if n else "run")] if len(arguments) > 1 else []
+        start = [sys.executable, "-c", "from penet_pct.cli import main; main()"]
+        done = subprocess.run([*start, *map(str, arguments + out)], capture_output=True)
+        if done.returncode not in ((0,) if out else (0, 2)):
             raise RuntimeError(done.stderr.decode(errors="replace"))
 
     return Work([run])

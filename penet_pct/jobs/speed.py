@@ -33,6 +33,12 @@ class Case(NamedTuple):
     ratio: float | None = None  # the target: so many times as fast as the fastest peer
     limit: float | None = None  # the target in seconds
     preset: Preset = "laptop"
+    gigabytes: float | None = None  # the most that the whole process may hold
+    memory_share: float | None = None  # the most memory, as a share of the peer's
+    growth: float | None = None  # the most time, as a multiple of the case before
+
+
+_TARGETS = ("ratio", "limit", "gigabytes", "memory_share", "growth")
 
 
 class Row(NamedTuple):
@@ -60,18 +66,31 @@ def _knn(batch: int, n: int, m: int, k: int, ratio: float, preset: Preset = "lap
     return Case(f"k = {k} for {m:,} among {_points(batch, n)}", (batch, n, m, k), ratio, preset=preset)
 
 
-def _scans(*cases: tuple[int, float | None, Preset]) -> list[Case]:
-    return [Case(f"{n:,} points", (n,), ratio, preset=preset) for n, ratio, preset in cases]
+def _scans(ratio: float) -> list[Case]:
+    return [
+        Case("80,000 points", (80_000,)),
+        Case("1,000,000 points", (1_000_000,), ratio),
+        Case("12,000,000 points", (12_000_000,), ratio, preset="paper", gigabytes=4),
+        Case("120,000,000 points", (120_000_000,), preset="paper", gigabytes=8, growth=12),
+    ]
+
+
+def _time_step(*arguments: Any) -> Work:
+    from penet_pct.jobs.steps import time_step  # it brings PyTorch, which the other rows' processes go without
+
+    return time_step(*arguments)
 
 
 def _networks(training: bool) -> dict[str, Row]:
     name, title = ("training", "training step") if training else ("forward", "forward")
     blocks = [
         Case(f"{_points(batch, 2048)} points", (batch, 2048), 2.5 if training else 6, preset=preset)
-        for batch, preset in zip((4, 16), get_args(Preset)[1:])
+        for batch, preset in zip((1, 4, 16), ("laptop", *get_args(Preset)[1:]))
     ]
-    sizes = {"parts": ("ShapeNetPart, 2 × 2,048", 2), "indoors": ("S3DIS, 12,000", 1), "outdoors": ("DALES, 20,000", 1)}
-    clouds = [Case(f"{text} points", ("paper", task, batch), 3) for task, (text, batch) in sizes.items()]
+    sizes = {"parts": ("ShapeNetPart, 6 × 2,048", 6), "indoors": ("S3DIS, 12,000", 1), "outdoors": ("DALES, 20,000", 1)}
+    clouds = [
+        Case(f"{text} points", ("paper", task, batch), 3, memory_share=0.5) for task, (text, batch) in sizes.items()
+    ]
     dgcnn, pct_prompt = partial(timed.time_dgcnn, training=training), partial(timed.time_pct_prompt, training=training)
     return {
         f"dgcnn_{name}": Row(f"DGCNN, {title}", dgcnn, ("textbook",), (1, 64), blocks),
@@ -117,7 +136,7 @@ ROWS = {
         timed.time_descriptors,
         ("plain",),
         (500,),
-        _scans((10_000, 5, "laptop"), (1_000_000, 5, "laptop")),
+        [Case(f"{n:,} points", (n,), 5) for n in (10_000, 1_000_000)],
     ),
     **dict(sorted((_networks(False) | _networks(True)).items())),
     "episodes": Row(
@@ -128,6 +147,24 @@ ROWS = {
         [
             Case("PENet, 1,024 points", ("penet", "laptop", 1500), 20),
             Case("ProtoNet, 2,048 points", ("protonet", "paper", 1500), 20),
+            Case("PENet, 2,048 points", ("penet", "paper", 1500), 20, preset="paper"),
+        ],
+    ),
+    "steps": Row(
+        "Step at the paper preset",
+        _time_step,
+        ("batch at hand",),
+        ("S3DIS", "smoke"),
+        [
+            Case(f"{name}, {batch}", (name, "paper"), preset="paper")
+            for name, batch in {
+                "few_shot": "an episode of new draws",
+                "pretrain_intrinsic": "16 × 2,048 points",
+                "part_segmentation": "6 × 2,048 points",
+                "DALES": "20,000 points",
+                "S3DIS": "6 × 12,000 points",
+                "pretrain_diffusion": "128 × 1,024 points",
+            }.items()
         ],
     ),
     "text": Row(
@@ -138,14 +175,14 @@ ROWS = {
         timed.time_predict,
         ("forest",),
         (3000,),
-        _scans((80_000, None, "laptop"), (1_000_000, 2, "laptop"), (12_000_000, 2, "paper")),
+        _scans(2),
     ),
     "label": Row(
         "label",
         timed.time_label,
         ("forest",),
         (3000,),
-        _scans((80_000, None, "laptop"), (1_000_000, 0.5, "laptop"), (12_000_000, 0.5, "paper")),
+        _scans(0.5),
     ),
     "commands": Row(
         "Whole process",
@@ -156,6 +193,8 @@ ROWS = {
             Case("--help", ("--help",), limit=0.5),
             Case("a usage error", ("predict",), limit=0.5),
             Case("label, 80,000 points", ("label", 80_000), limit=6),
+            Case("predict, 80,000 points", ("predict", 80_000)),
+            Case("run few_shot at smoke, cached", ("run few_shot -p preset smoke",)),
         ],
     ),
 }
@@ -184,17 +223,14 @@ class Speed(Experiment):
             bench = Bench(self.data, self.dataset, self.seed, self.voxel, folder)
             for name in progress(self.names, "Timing"):
                 row, cases, timings = ROWS[name], ROWS[name].chosen(self.preset), {}
-                for who in (OURS, *row.peers):
+                for who in (OURS, *row.peers) if cases else ():
                     warm_up = None if self.preset == "smoke" else partial(row.work, bench, who, *row.tiny)
                     timings[who] = time_jobs([partial(row.work, bench, who, *case.size) for case in cases], warm_up)
                 for i, case in enumerate(cases):
-                    about = {
-                        "row": name,
-                        "work": row.title,
-                        "case": case.title,
-                        "ratio": case.ratio,
-                        "limit": case.limit,
-                    }
+                    about: dict[str, Any] = {"row": name, "work": row.title, "case": case.title}
+                    about |= {target: getattr(case, target) for target in _TARGETS}
+                    if case.growth and (before := timings[OURS][i - 1].seconds):
+                        about |= {"limit": case.growth * before}
                     records.append(about | {"timings": {who: found[i]._asdict() for who, found in timings.items()}})
         return records
 
@@ -216,26 +252,40 @@ def _time(timing: Mapping[str, Any]) -> str:
 
 
 def _memory(timing: Mapping[str, Any]) -> str:
-    return f"{timing['megabytes']:,.0f}" + "*" * (timing["share"] < 1)
+    on_gpu = f" + {timing['gpu']:,.0f} on the GPU" if timing.get("gpu") else ""
+    return f"{timing['megabytes']:,.0f}" + "*" * (timing["share"] < 1) + on_gpu
+
+
+def _targets(record: Mapping[str, Any], ours: Mapping[str, Any], peer: Mapping[str, Any]) -> dict[str, bool]:
+    """Each target of a record in words, and whether it is met."""
+    ratio, limit, gigabytes, memory_share, growth = map(record.get, _TARGETS)
+    targets = {}
+    if ratio:
+        targets[f"{ratio:g}×"] = peer["seconds"] / ours["seconds"] >= ratio
+    if limit:
+        targets[f"{growth:g} × the time above" if growth else f"{limit:g} s"] = ours["seconds"] <= limit
+    if gigabytes:
+        held = (ours["idle"] + ours["megabytes"]) / 1000
+        targets[f"{gigabytes:g} GB in all ({held:.1f})"] = held <= gigabytes
+    if memory_share:
+        targets[f"{memory_share:.0%} of the memory"] = ours["megabytes"] <= memory_share * peer["megabytes"]
+    return targets
 
 
 def _line(record: Mapping[str, Any]) -> dict[str, str]:
-    timings, wanted, limit = record["timings"], record["ratio"], record["limit"]
-    ran = {who: timing for who, timing in timings.items() if not timing["not_run"]}
-    line, ours, met = {"Work": record["work"], "Input": record["case"]}, ran.pop(OURS, None), None
+    ran = {who: timing for who, timing in record["timings"].items() if not timing["not_run"]}
+    line, ours = {"Work": record["work"], "Input": record["case"]}, ran.pop(OURS, {})
+    fastest = min(ran, key=lambda who: ran[who]["seconds"], default="")
+    peer = ran.get(fastest, {})
     if ours:
         line["Ours"] = _time(ours)
-        met = limit and ours["seconds"] <= limit
-    if ran:
-        peer = min(ran, key=lambda who: ran[who]["seconds"])
-        line["Beside"] = f"{peer} {_time(ran[peer])}"
-        if ours:
-            ratio = ran[peer]["seconds"] / ours["seconds"]
-            line |= {"Ratio": f"{ratio:.1f}×", "Peak MB": f"{_memory(ours)} / {_memory(ran[peer])}"}
-            met = wanted and ratio >= wanted
-    missing = [f"{who} not run: {timing['not_run']}" for who, timing in timings.items() if timing["not_run"]]
-    target = f"{wanted:g}×" if wanted else f"{limit:g} s" if limit else ""
-    return line | {"Target": "; ".join(missing) or (target and f"{target}, {'met' if met else 'MISSED'}")}
+    if peer:
+        line["Beside"] = f"{fastest} {_time(peer)}"
+    if ours and peer:
+        line |= {"Ratio": f"{peer['seconds'] / ours['seconds']:.1f}×", "Peak MB": f"{_memory(ours)} / {_memory(peer)}"}
+    notes = [f"{who} not run: {timing['not_run']}" for who, timing in record["timings"].items() if timing["not_run"]]
+    notes = notes or [f"{text}, {'met' if met else 'MISSED'}" for text, met in _targets(record, ours, peer).items()]
+    return line | {"Target": "; ".join(notes)}
 
 
 def speed_table(records: Sequence[Mapping[str, Any]]) -> pd.DataFrame:

@@ -9,6 +9,7 @@ __all__ = ['Work', 'Timing', 'time_jobs']
 import gc
 import multiprocessing
 import os
+import sys
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor, wait
@@ -24,7 +25,7 @@ class Work(NamedTuple):
     """What a contestant has made ready. Only the calls are timed."""
 
     calls: Sequence[Callable[[], Any]]  # the same work under different settings, of which the quickest counts
-    share: float = 1.0  # how much of the job a call does, where all of it would take too long
+    share: float = 1.0  # how much of the job a call does: less if all would take too long, more if one is too short
 
 
 class Timing(NamedTuple):
@@ -32,6 +33,8 @@ class Timing(NamedTuple):
     megabytes: float | None = None  # the peak of the first call, above the idle process
     share: float = 1.0
     not_run: str = ""  # the reason
+    idle: float = 0  # the megabytes of the idle process
+    gpu: float = 0  # the most megabytes that PyTorch has reserved on a CUDA device
 
 # %% ../../nbs/jobs/timing.ipynb #b17fcc07
 _ready: list[Work] = []  # in the contestant's process
@@ -48,6 +51,17 @@ def _call(setting: int = 0) -> float:
     start = time.perf_counter()
     _ready[0].calls[setting]()
     return time.perf_counter() - start
+
+
+def _gpu_megabytes() -> float:
+    """The peak since the last call."""
+    torch = sys.modules.get("torch")
+    if not torch or not torch.cuda.is_initialized():
+        return 0
+    peak = torch.cuda.max_memory_reserved()
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    return peak / 1e6
 
 
 def _best(first: float, patience: float) -> float:
@@ -89,9 +103,11 @@ def time_jobs(jobs: Sequence[Callable[[], Work]], warm_up: Callable[[], Work] | 
                 share = pool.submit(_prepare, job).result()
                 if not warm_up:
                     pool.submit(_call).result()
+                pool.submit(_gpu_megabytes).result()
                 first, peak = _watch(pool, process)
                 seconds = pool.submit(_best, first, 0.6 if warm_up else 0).result()
-                timings.append(Timing(seconds / share, max(peak - idle, 0) / 1e6, share))
+                gpu = pool.submit(_gpu_megabytes).result()
+                timings.append(Timing(seconds / share, max(peak - idle, 0) / 1e6, share, idle=idle / 1e6, gpu=gpu))
             reason = ""
         except ModuleNotFoundError as error:
             reason = f"{error.name} is not installed (it is in the extra `bench`)"
