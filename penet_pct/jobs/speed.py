@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, get_args
 import pandas as pd
 from pydantic import PositiveFloat
 
-from ..core.config import Preset
+from ..core.config import Preset, import_object
 from ..core.errors import unknown
 from ..core.files import fingerprint
 from ..core.parallel import thread_count
@@ -75,10 +75,9 @@ def _scans(ratio: float) -> list[Case]:
     ]
 
 
-def _time_step(*arguments: Any) -> Work:
-    from penet_pct.jobs.steps import time_step  # it brings PyTorch, which the other rows' processes go without
-
-    return time_step(*arguments)
+def _on_device(name: str, *arguments: Any) -> Work:
+    """Imported late, since it brings PyTorch, which the other rows' processes go without."""
+    return import_object(f"penet_pct.jobs.steps:{name}")(*arguments)
 
 
 def _networks(training: bool) -> dict[str, Row]:
@@ -152,7 +151,7 @@ ROWS = {
     ),
     "steps": Row(
         "Step at the paper preset",
-        _time_step,
+        partial(_on_device, "time_step"),
         ("batch at hand",),
         ("S3DIS", "smoke"),
         [
@@ -166,6 +165,13 @@ ROWS = {
                 "pretrain_diffusion": "128 × 1,024 points",
             }.items()
         ],
+    ),
+    "options": Row(
+        "Step on DALES",
+        partial(_on_device, "time_option"),
+        ("with it",),
+        ("plain attention", "smoke"),
+        [Case(name, (name, "paper"), preset="paper") for name in ("plain attention", "bfloat16", "torch.compile")],
     ),
     "text": Row(
         "S3DIS text", timed.time_text, ("loadtxt",), (2, 100), [Case("40 files of 30,000 lines", (40, 30_000), 5)]

@@ -48,7 +48,7 @@ def interpolate(x: Tensor, how: Interpolation) -> Tensor:
 
 # %% ../../nbs/pct_prompt/layers.ipynb #5045657e
 def _tiles(indices: Tensor, edges: Tensor | None, channels: int) -> list[tuple[Tensor, Any]]:
-    numbers = 2**17 if indices.device.type == "cpu" else 2**27
+    numbers = 2**17 if indices.device.type == "cpu" and not torch.compiler.is_compiling() else 2**27
     step = max(numbers // (indices.shape[1] * channels), 1)
     return list(zip(indices.split(step), repeat(None) if edges is None else edges.split(step)))
 

@@ -63,7 +63,9 @@ def describe_level(xyz: np.ndarray, size: float) -> Level:
 
 # %% ../../nbs/penet_plus/context.ipynb #ffd90fbd
 def _squash(lengths: np.ndarray, low: float = 0) -> np.ndarray:
-    return np.arcsinh(2 * lengths.clip(low, 300), dtype=np.float32)
+    squashed = 2 * lengths.clip(low, 300).astype(np.float32)
+    in_ranges(lambda start, stop: np.arcsinh(squashed[start:stop], out=squashed[start:stop]), len(lengths), 8192)
+    return squashed
 
 
 def describe_columns(xyz: np.ndarray, level: Level, attributes: np.ndarray) -> Groups:
