@@ -10,6 +10,7 @@ from penet_pct.data.catalog import open_dataset
 from penet_pct.data.crops import WELL_INSIDE, Cropping, cover, nearest_rows, partition
 from penet_pct.data.io import write_cloud
 from penet_pct.data.synthetic.airborne import tile
+from penet_pct.geometry import tiles
 from penet_pct.training.part_segmentation import PartSegmentation, shape_iou
 from penet_pct.training.recipes import network_config
 from penet_pct.training.scene_batches import SceneBatches, held_out, prepare_draws, validation_shares
@@ -43,6 +44,19 @@ def test_the_search_by_cells_finds_the_nearest_points(seed):
     spot, count = rng.normal(size=2), rng.integers(1, 4000)
     _, distance = nearest_rows(xyz[order], cells, np.tile(spot, 2), count)
     np.testing.assert_array_equal(np.sort(distance), np.sort(np.abs(xyz[:, :2] - spot).max(axis=1))[:count])
+
+
+def test_a_scene_stored_in_tiles_counts_each_voxel_once(monkeypatch, tmp_path):
+    dataset, cropping = open_dataset("airborne", "", "smoke"), Cropping(voxel=0.2, points=512, radius=4)
+    found = []
+    for limit in (10**9, 20_000):
+        monkeypatch.setattr(tiles, "TILE_POINTS", limit)
+        monkeypatch.setenv("PENET_PCT_CACHE", str(tmp_path / str(limit)))
+        stems = prepare_draws(dataset, cropping, 1)
+        found.append((len(stems), sum(np.load(stem.with_suffix(".npz"))["counts"].sum(axis=0) for stem in stems)))
+    (whole, counts), (tiled, tiled_counts) = found
+    assert tiled > 2 * whole and counts.all()
+    np.testing.assert_allclose(tiled_counts, counts, rtol=0.01, atol=5)  # a voxel draws one of its points at random
 
 
 def test_held_out_labels_never_reach_training():

@@ -60,7 +60,14 @@ def side_by_side(work: Callable[[Item], Result], items: Sequence[Item], title: s
     threads = min(thread_count(), len(items), max(2, 500_000_000 // max(largest, 1)))
     yield from progress(ahead(work, items, threads), title, len(items))
 
-# %% ../../nbs/data/prepare.ipynb #4bdbf9c9
+# %% ../../nbs/data/prepare.ipynb #6c15b5c3
+def _place_keys(xyz: np.ndarray) -> np.ndarray:
+    key = coordinate_hash(xyz) >> np.uint64(24)
+    for axis, shift in ((0, 52), (1, 40)):
+        key |= (xyz[:, axis] / 2 + 2048).clip(0, 4095).astype(np.uint64) << np.uint64(shift)
+    return key
+
+
 def settle(xyz: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The rows of the finite points in their new order, and their float32 coordinates."""
     rows = np.flatnonzero(np.isfinite(xyz[:, 0] + xyz[:, 1] + xyz[:, 2]))
@@ -69,11 +76,9 @@ def settle(xyz: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     xyz = xyz.take(rows, axis=0)
     xyz -= [np.percentile(xyz[:, axis], share, method="lower") for axis, share in enumerate((50, 50, 1))]
     np.round(xyz.clip(-1e9, 1e9, out=xyz), 4, out=xyz)  # what is left of map coordinates below 0.1 mm is rounding
-    key = coordinate_hash(xyz) >> np.uint64(24)
-    for axis, shift in ((0, 52), (1, 40)):
-        key |= (xyz[:, axis] / 2 + 2048).clip(0, 4095).astype(np.uint64) << np.uint64(shift)
+    key, xyz = np.concatenate([_place_keys(xyz[i : i + 2**16]) for i in range(0, len(xyz), 2**16)]), xyz.astype("f4")
     order = np.argsort(key)
-    return rows[order], xyz.astype(np.float32).take(order, axis=0)
+    return rows[order], xyz.take(order, axis=0)
 
 # %% ../../nbs/data/prepare.ipynb #230b6939
 def _block_size(xyz: np.ndarray) -> float:

@@ -86,7 +86,7 @@ class Denoiser(nn.Module):
         e = torch.cat([torch.stack([beta, beta.sin(), beta.cos()], dim=-1), v], dim=-1)[:, None]
         x = self.layers[0](z, e)
         for layer in self.layers[1:]:
-            x = layer(F.leaky_relu(x), e)
+            x = layer(F.leaky_relu(x, inplace=True), e)
         return z + x
 
 # %% ../../nbs/penet/diffusion.ipynb #c2469132

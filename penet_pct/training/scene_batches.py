@@ -22,6 +22,7 @@ from ..data.crops import Cells, Cropping, centred, partition, random_crop
 from ..data.dataset import Dataset, Points
 from ..data.prepare import side_by_side
 from ..data.thinning import thin
+from ..geometry import tiles
 from ..geometry.patches import Array
 from ..geometry.pyramid import pyramid
 from ..pct_prompt.model import Inputs
@@ -39,8 +40,10 @@ def validation_shares(dataset: Dataset) -> dict[int, float]:
 
 def held_out(points: Points, share: float, side: float) -> np.ndarray:
     "Which points are in the validation part."
-    squares = np.floor(points.xyz / side) * [1, 1, 0] + [0, 0, len(points.xyz)]
-    held = (coordinate_hash(squares) < np.uint64(share * 2**64)) & (points.labels >= 0)
+    held = points.labels >= 0
+    for start in range(0, len(held), 2**16):
+        squares = np.floor(points.xyz[start : start + 2**16] / side) * [1, 1, 0] + [0, 0, len(held)]
+        held[start : start + 2**16] &= coordinate_hash(squares) < np.uint64(share * 2**64)
     counts = np.bincount(points.labels + 1)
     spare = np.bincount(points.labels[held] + 1, minlength=len(counts)) <= counts / 2
     return held & spare[points.labels + 1]
@@ -69,8 +72,10 @@ def resurveyed(points: Points, names: list[str], voxel: float, rng: np.random.Ge
         xyz[:, 2] += hills(xyz, voxel, rng)
     return Points(xyz, attributes, points.labels[kept])
 
-# %% ../../nbs/training/scene_batches.ipynb #9df52df2
-def _store_draw(points: Points, cropping: Cropping, classes: int, rng: np.random.Generator, stem: Path) -> None:
+# %% ../../nbs/training/scene_batches.ipynb #eb30db5e
+def _store_tile(
+    points: Points, core: np.ndarray, cropping: Cropping, classes: int, rng: np.random.Generator, stem: Path
+) -> None:
     thinned = thin(points.xyz, points.attributes, cropping)
     labelled = rng.permutation(np.flatnonzero(points.labels >= 0))
     member = np.full(len(thinned.xyz), -1)
@@ -85,31 +90,40 @@ def _store_draw(points: Points, cropping: Cropping, classes: int, rng: np.random
     np.save(stem.with_suffix(".npy"), table)
 
     counts = np.zeros((len(cells.boxes), classes + 1), np.int32)
-    np.add.at(counts, (np.repeat(np.arange(len(counts)), np.diff(cells.starts)), table["label"]), 1)
-    with atomic(stem.with_suffix(".npz")) as partial:  # written last, so it marks the draw as whole
-        np.savez(partial, starts=cells.starts, boxes=cells.boxes, counts=counts[:, :classes])
+    own = np.where(core[member], table["label"], -1)
+    np.add.at(counts, (np.repeat(np.arange(len(counts)), np.diff(cells.starts)), own), 1)
+    np.savez(stem.with_suffix(".npz"), starts=cells.starts, boxes=cells.boxes, counts=counts[:, :classes])
+
+
+def _store_draw(points: Points, cropping: Cropping, classes: int, rng: np.random.Generator, folder: Path) -> None:
+    folder.mkdir()
+    if len(points.xyz) <= tiles.TILE_POINTS:
+        return _store_tile(points, np.ones(len(points.xyz), bool), cropping, classes, rng, folder / "0")
+    for number, (rows, core) in enumerate(tiles.tiles(points.xyz, 1.5 * cropping.radius)):
+        _store_tile(Points(*(array[rows] for array in points)), core, cropping, classes, rng, folder / str(number))
 
 
 def prepare_draws(dataset: Dataset, cropping: Cropping, draws: int) -> list[Path]:
-    "The files of each draw of each training scene, without their suffix."
+    "The files of each tile of each draw of each training scene, without their suffix."
     scenes, shares = dataset.split("train"), validation_shares(dataset)
     jobs = [(scene, draw) for scene in range(len(scenes)) for draw in range(draws)]
 
     def build(folder: Path) -> None:
         def store(job: tuple[int, int]) -> None:
-            stem, rng = folder / f"{job[0]}-{job[1]}", np.random.default_rng(job)
-            if not stem.with_suffix(".npz").exists():
+            target, rng = folder / f"{job[0]}-{job[1]}", np.random.default_rng(job)
+            if not target.exists():
                 points = scenes[job[0]].load()
                 if job[0] in shares:
                     points.labels[held_out(points, shares[job[0]], cropping.radius)] = -1
                 points = resurveyed(points, dataset.attributes, cropping.voxel, rng) if job[1] else points
-                _store_draw(points, cropping, len(dataset.classes), rng, stem)
+                with atomic(target) as partial:
+                    _store_draw(points, cropping, len(dataset.classes), rng, partial)
 
         list(side_by_side(store, jobs, "Preparing scenes", 100 * max(scene.size for scene in scenes)))
 
     key = [dataset.fingerprint, cropping.model_dump(exclude={"core", "views"}), draws]
     folder = cached("draws", key, build, ["penet_pct.training.scene_batches"])
-    return [folder / f"{scene}-{draw}" for scene, draw in jobs]
+    return [path.with_suffix("") for scene, draw in jobs for path in sorted(folder.glob(f"{scene}-{draw}/*.npz"))]
 
 # %% ../../nbs/training/scene_batches.ipynb #56829c38
 def cell_chances(counts: np.ndarray, balance: float) -> np.ndarray:
