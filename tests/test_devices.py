@@ -10,6 +10,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from penet_pct.jobs.kernels import in_kernel, script
 from penet_pct.jobs.steps import LESSONS
 from penet_pct.training import loading
 from penet_pct.training.devices import on_threads
@@ -85,6 +86,13 @@ def test_a_gpus_workers_make_the_batches_that_a_cpu_makes_in_line(name, tmp_path
     else:  # a spawned process gets a pickled copy
         made = list(map(pickle.loads(pickle.dumps(lesson.batch_at)), range(2)))
     assert all(same(batch, lesson.batch_at(index)) for index, batch in enumerate(made))
+
+
+def test_a_notebook_that_the_command_runs_can_start_loader_workers():
+    code = "from penet_pct.training.loading import batches\nprint(list(batches(abs, range(-2, 0), workers=1)))"
+    executed = []
+    in_kernel(lambda kernel: executed.append(kernel.execute(script(code), {})))
+    assert "[2, 1]\n" in [output.get("text") for output in executed[0].cells[-1].outputs]
 
 
 def test_threads_leave_pytorch_as_they_found_it(monkeypatch):

@@ -79,7 +79,8 @@ class Kernel:
     def execute(self, notebook: NotebookNode, parameters: Mapping[str, Any]) -> NotebookNode:
         """The executed notebook. With `echo`, its progress bars and warnings reach the terminal as they come."""
         manager, notebook = self._running(), deepcopy(notebook)
-        notebook.cells.insert(0, new_code_cell("get_ipython().reset()"))
+        # A reset also drops `__spec__`, without which no worker process can be spawned.
+        notebook.cells.insert(0, new_code_cell("get_ipython().reset()\n__spec__ = None"))
         options = {"km": manager, "kernel_name": "python3", "language": "python", "coalesce_streams": True}
         try:
             notebook = papermill.execute_notebook(

@@ -83,8 +83,13 @@ def _on_device(name: str, *arguments: Any) -> Work:
 def _networks(training: bool) -> dict[str, Row]:
     name, title = ("training", "training step") if training else ("forward", "forward")
     blocks = [
-        Case(f"{_points(batch, 2048)} points", (batch, 2048), 2.5 if training else 6, preset=preset)
-        for batch, preset in zip((1, 4, 16), ("laptop", *get_args(Preset)[1:]))
+        Case(
+            f"{_points(batch, 2048)} points",
+            (batch, 2048),
+            2.5 if training else 6,
+            preset="paper" if batch > 4 else "laptop",
+        )
+        for batch in (1, 4, 16)
     ]
     sizes = {"parts": ("ShapeNetPart, 6 × 2,048", 6), "indoors": ("S3DIS, 12,000", 1), "outdoors": ("DALES, 20,000", 1)}
     clouds = [
