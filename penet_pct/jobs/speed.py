@@ -46,7 +46,8 @@ class Row(NamedTuple):
     work: Callable[..., Work]
     peers: tuple[str, ...]
     tiny: tuple[Any, ...]
-    cases: Sequence[Case]  # in rising order of memory
+    cases: Sequence[Case]  # in rising order of memory, as they share a process
+    apart: bool = False  # or else each has a process of its own
 
     def chosen(self, preset: Preset) -> list[Case]:
         if preset == "smoke":
@@ -99,7 +100,7 @@ def _networks(training: bool) -> dict[str, Row]:
     return {
         f"dgcnn_{name}": Row(f"DGCNN, {title}", dgcnn, ("textbook",), (1, 64), blocks),
         f"pct_prompt_{name}": Row(
-            f"PCT-Prompt, {title}", pct_prompt, ("transcription",), ("smoke", "indoors", 1), clouds
+            f"PCT-Prompt, {title}", pct_prompt, ("transcription",), ("smoke", "indoors", 1), clouds, apart=True
         ),
     }
 
@@ -153,6 +154,7 @@ ROWS = {
             Case("ProtoNet, 2,048 points", ("protonet", "paper", 1500), 20),
             Case("PENet, 2,048 points", ("penet", "paper", 1500), 20, preset="paper"),
         ],
+        apart=True,
     ),
     "steps": Row(
         "Step at the paper preset",
@@ -236,7 +238,9 @@ class Speed(Experiment):
                 row, cases, timings = ROWS[name], ROWS[name].chosen(self.preset), {}
                 for who in (OURS, *row.peers) if cases else ():
                     warm_up = None if self.preset == "smoke" else partial(row.work, bench, who, *row.tiny)
-                    timings[who] = time_jobs([partial(row.work, bench, who, *case.size) for case in cases], warm_up)
+                    jobs = [partial(row.work, bench, who, *case.size) for case in cases]
+                    series = [[job] for job in jobs] if row.apart else [jobs]
+                    timings[who] = [timing for each in series for timing in time_jobs(each, warm_up)]
                 for i, case in enumerate(cases):
                     about: dict[str, Any] = {"row": name, "work": row.title, "case": case.title}
                     about |= {target: getattr(case, target) for target in _TARGETS}

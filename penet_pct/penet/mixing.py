@@ -31,7 +31,7 @@ class Projection(nn.Module):
 
     def direction(self, x: Tensor) -> Tensor:
         """The map without its overall gain, which no angle depends on."""
-        return x + self.specific * self.dense(x) if self.dense else x
+        return x.add(self.dense(x), alpha=self.specific) if self.dense else x
 
     def forward(self, x: Tensor) -> Tensor:
         return (PACE * self.log_gain).exp() * self.direction(x)

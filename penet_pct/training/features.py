@@ -148,5 +148,12 @@ class FrozenFeatures:
 # %% ../../nbs/training/features.ipynb #31f32a55
 def stack_features(blocks: Sequence[Features]) -> Features:
     """Single blocks as one batch, in float32."""
-    stacked = (torch.stack(parts) for parts in zip(*blocks))
-    return Features(*(part.float() if part.is_floating_point() else part for part in stacked))
+
+    def stack(parts: Sequence[Tensor]) -> Tensor:
+        kind = torch.float32 if parts[0].is_floating_point() else None
+        stacked = parts[0].new_empty(len(parts), *parts[0].shape, dtype=kind)
+        for row, part in enumerate(parts):
+            stacked[row] = part  # converts as it copies
+        return stacked
+
+    return Features(*map(stack, zip(*blocks)))
