@@ -40,6 +40,8 @@ def test_a_missing_peer_is_reported(tmp_path, monkeypatch):
 def test_an_unknown_row_is_refused():
     with pytest.raises(UserError, match="fsp"):
         Speed(out="unused", rows="knn, fsp").check()
+    with pytest.raises(UserError, match="preset paper"):
+        Speed(out="unused", rows="steps").check()
 
 
 def test_the_table_compares_with_the_fastest_peer():

@@ -223,7 +223,7 @@ def time_episodes(bench: Bench, who: str, method: str, preset: Preset, count: in
         dgcnn, timed = frozen.intrinsic_learner.dgcnn, min(count, 4 * thread_count())
         dgcnn.forward = partial(textbook_dgcnn, dgcnn)
         frozen.of_points = lambda points, name="": FrozenFeatures.of_points(frozen, points)
-        frozen.of_draw = lru_cache(0)(frozen.of_draw.__wrapped__)
+        frozen.of_draw = lru_cache(0)(partial(FrozenFeatures.of_draw.__wrapped__, frozen))
 
     def score() -> None:
         with tempfile.TemporaryDirectory(dir=bench.folder, ignore_cleanup_errors=True) as empty:

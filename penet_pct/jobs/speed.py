@@ -17,7 +17,7 @@ import pandas as pd
 from pydantic import PositiveFloat
 
 from ..core.config import Preset, import_object
-from ..core.errors import unknown
+from ..core.errors import UserError, unknown
 from ..core.files import fingerprint
 from ..core.parallel import thread_count
 from ..core.progress import progress
@@ -227,6 +227,8 @@ class Speed(Experiment):
         for name in self.names:
             if name not in ROWS:
                 raise unknown("row", name, ROWS)
+            if self.rows.strip() and not ROWS[name].chosen(self.preset):
+                raise UserError(f"The row {name} has only large cases: add -p preset paper.")
         source_scan(self.data, self.seed)
 
     def measure(self) -> list[dict[str, Any]]:

@@ -76,7 +76,7 @@ class FrozenFeatures:
                 self.stores[stream] = ArrayStore("Features", [blocks, stage.key(), weights, both_ways], [__name__])
         if "context" in streams:
             self.stores["context"] = ArrayStore("Context", self.blocks.dataset.fingerprint, [CONTEXT, SCALE])
-        self.scene_context, self.of_draw = lru_cache(maxsize=8)(self._scene_context), lru_cache(256)(self._of_draw)
+        self.scene_context = lru_cache(maxsize=8)(self._scene_context)
 
     @cached_property
     def intrinsic_learner(self) -> IntrinsicLearner:
@@ -127,7 +127,8 @@ class FrozenFeatures:
             )
         return features
 
-    def _of_draw(self, draw: Draw) -> tuple[Features, np.ndarray]:
+    @lru_cache(maxsize=256)  # noqa: B019 (one for all instances, so that many runs in a process hold no more than one)
+    def of_draw(self, draw: Draw) -> tuple[Features, np.ndarray]:
         sample = self.blocks.sample(draw)
         features = self.of_points(sample.points, "_".join(str(int(part)) for part in draw))
         if "context" in self.stores:
