@@ -74,7 +74,6 @@ LESSONS: dict[str, Callable[[Preset, Preset, str], Lesson]] = {
     "S3DIS": partial(_scenes, "rooms", "indoors"),
     "pretrain_diffusion": _diffusion,
 }
-"""Each takes the preset of the model, that of the built-in scenes, and a folder for its files."""
 
 # %% ../../nbs/jobs/steps.ipynb #53ab1b5f
 def _steps(bench: Bench, lesson: Lesson, at_hand: bool) -> Work:
