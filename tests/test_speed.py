@@ -90,4 +90,4 @@ def test_the_manual_shows_the_committed_results():
     page = "".join("".join(cell["source"]) for cell in cells).replace("\\*", "*")
     runs = json.loads((MANUAL / "results" / "speed.json").read_text(encoding="utf-8"))["runs"]
     for line in speed_table([record for run in runs for record in run["records"]]).itertuples(index=False):
-        assert " | ".join(line[1:]) in page
+        assert " | ".join(filter(None, line[1:])) in page
