@@ -87,7 +87,7 @@ def test_memory_is_that_of_a_fresh_process(bench):
 
 def test_the_manual_shows_the_committed_results():
     cells = json.loads((MANUAL / "speed.ipynb").read_text(encoding="utf-8"))["cells"]
-    page = "".join("".join(cell["source"]) for cell in cells).replace("\\*", "*")
+    page = "".join("".join(cell["source"]) for cell in cells).replace("\\*", "*").replace("`", "")
     runs = json.loads((MANUAL / "results" / "speed.json").read_text(encoding="utf-8"))["runs"]
     for line in speed_table([record for run in runs for record in run["records"]]).itertuples(index=False):
         assert " | ".join(filter(None, line[1:])) in page
