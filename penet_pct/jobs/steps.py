@@ -51,7 +51,7 @@ def _diffusion(preset: Preset, scenes: Preset, folder: str) -> Lesson:
 def _episodes(preset: Preset, scenes: Preset, folder: str) -> Lesson:
     """No features are stored at first, as when a run starts."""
     training = barely_trained(_few_shot(preset, scenes))
-    return training.lesson(emptied(training.frozen(), folder))
+    return training.lesson(training.model(), emptied(training.frozen(), folder))
 
 
 def _parts(preset: Preset, scenes: Preset, folder: str) -> Lesson:

@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['NormReLU', 'mlp', 'rows', 'take', 'interpolate', 'neighbor_max']
 
-# %% ../../nbs/pct_prompt/layers.ipynb #bd8a5d84
-from itertools import pairwise, repeat
+# %% ../../nbs/pct_prompt/layers.ipynb #d422b3a0
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -47,24 +47,27 @@ def interpolate(x: Tensor, how: Interpolation) -> Tensor:
     return summed.unflatten(0, how.sources.shape[:2])
 
 # %% ../../nbs/pct_prompt/layers.ipynb #5045657e
-def _tiles(indices: Tensor, edges: Tensor | None, channels: int) -> list[tuple[Tensor, Any]]:
+def _tiles(indices: Tensor, channels: int) -> list[slice]:
     numbers = 2**17 if indices.device.type == "cpu" and not torch.compiler.is_compiling() else 2**27
     step = max(numbers // (indices.shape[1] * channels), 1)
-    return list(zip(indices.split(step), repeat(None) if edges is None else edges.split(step)))
+    return [slice(start, start + step) for start in range(0, len(indices), step)]
 
 
-def _candidates(values: Tensor, indices: Tensor, edges: Tensor | None, weight: Tensor | None) -> Tensor:
-    "Indices (m, k) and edges (m, k, h) -> (m, k, C); or the same with m and k changing places."
+def _candidates(
+    values: Tensor, indices: Tensor, edges: Tensor | None, weight: Tensor | None, tile: slice, axis: int = 1
+) -> Tensor:
+    "A tile's (m, k, C), or (k, m, C) if the neighbours' `axis` is 0."
+    indices = indices[tile].movedim(1, axis)
     gathered = values.index_select(0, indices.flatten())
     if edges is not None and weight is not None:
-        gathered.addmm_(edges.flatten(0, 1), weight.T)
+        gathered.addmm_(edges[tile].movedim(1, axis).flatten(0, 1), weight.T)
     return gathered.unflatten(0, indices.shape)
 
 # %% ../../nbs/pct_prompt/layers.ipynb #b05bcb71
 class _NeighborMax(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, values: Tensor, indices: Tensor, edges: Tensor | None, weight: Tensor | None) -> Tensor:
-        found = [pooled(_candidates(values, *tile, weight)) for tile in _tiles(indices, edges, values.shape[1])]
+        found = [pooled(_candidates(values, indices, edges, weight, tile)) for tile in _tiles(indices, values.shape[1])]
         maxima, winners = (torch.cat(parts) for parts in zip(*found))  # (m, C) each
         ctx.save_for_backward(indices, winners, edges, weight)
         ctx.shape = values.shape
@@ -76,12 +79,12 @@ class _NeighborMax(torch.autograd.Function):
         to_values = grad.new_zeros(ctx.shape).scatter_add_(0, indices.gather(1, winners), grad)
         if edges is None:
             return to_values, None, None, None
-        to_edges, to_weight, start = torch.empty_like(edges), torch.zeros_like(weight), 0
-        for own, pairs in _tiles(indices, edges, grad.shape[1]):
-            tile = slice(start, start := start + len(own))
-            spread = grad.new_zeros(*own.shape, grad.shape[1]).scatter_(1, winners[tile, None], grad[tile, None])
+        to_edges, to_weight = torch.empty_like(edges), torch.zeros_like(weight)
+        for tile in _tiles(indices, grad.shape[1]):
+            spread = grad.new_zeros(*indices[tile].shape, grad.shape[1])
+            spread.scatter_(1, winners[tile, None], grad[tile, None])
             to_edges[tile] = spread @ weight
-            to_weight.addmm_(spread.flatten(0, 1).T, pairs.flatten(0, 1))
+            to_weight.addmm_(spread.flatten(0, 1).T, edges[tile].flatten(0, 1))
         return to_values, None, to_edges, to_weight
 
 # %% ../../nbs/pct_prompt/layers.ipynb #775f9455
@@ -93,6 +96,6 @@ def neighbor_max(a: Tensor, neighbors: Tensor, edges: Tensor | None = None, weig
     if torch.is_grad_enabled():
         maxima = _NeighborMax.apply(values, indices, edges, weight)
     else:
-        tiles = [(own.T, e if e is None else e.transpose(0, 1)) for own, e in _tiles(indices, edges, a.shape[2])]
-        maxima = torch.cat([_candidates(values, *tile, weight).amax(dim=0) for tile in tiles])
+        tiles = _tiles(indices, a.shape[2])
+        maxima = torch.cat([_candidates(values, indices, edges, weight, tile, axis=0).amax(dim=0) for tile in tiles])
     return maxima.unflatten(0, neighbors.shape[:2])

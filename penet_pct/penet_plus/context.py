@@ -134,11 +134,11 @@ def _table(*groups: np.ndarray) -> np.ndarray:
     """Columns side by side, as float32. They are joined a few rows at a time, which stay in the processor's cache."""
     table = np.empty((len(groups[0]), sum(values.shape[1] for values in groups)), np.float32)
 
-    def join(start: int, stop: int) -> None:
-        for rows in (slice(first, min(first + 2048, stop)) for first in range(start, stop, 2048)):
-            np.concatenate([values[rows] for values in groups], axis=1, out=table[rows])
+    def join(start: int) -> None:
+        rows = slice(start, start + 2048)
+        np.concatenate([values[rows] for values in groups], axis=1, out=table[rows])
 
-    in_ranges(join, len(table), 8192)
+    thread_map(join, range(0, len(table), 2048))
     return table
 
 # %% ../../nbs/penet_plus/context.ipynb #da0c38a9

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..core.config import import_object
 from ..core.errors import UserError, unknown
@@ -139,8 +139,8 @@ class MetaTraining(Stage):
         fold = self.intrinsic.data
         return summarise(count_episodes(head, frozen, episodes, count, fold.scored), fold.scored_names)["miou"]
 
-    def lesson(self, frozen: FrozenFeatures) -> Lesson:
-        head, episodes = self.model(), self.training_episodes()
+    def lesson(self, head: Head, frozen: FrozenFeatures) -> Lesson:
+        episodes = self.training_episodes()
 
         def batch_at(index: int) -> tuple[Task, Tensor]:
             task, labels = frozen.task(episode := episodes[index])
@@ -153,13 +153,12 @@ class MetaTraining(Stage):
         return Lesson(head, batch_at, lambda head, batch: head.loss(*batch), self.schedule, workers)
 
     def run(self, folder: Path) -> None:
-        head: nn.Module = self.model()
+        head = self.model()
         history: History = {"loss": [], "validation": []}
         if any(parameter.requires_grad for parameter in head.parameters()):
-            lesson = self.lesson(frozen := self.frozen())
+            lesson = self.lesson(head, frozen := self.frozen())
             validate = partial(self._novel_score, frozen) if self.leaks.selection else None
             history = lesson.fit(folder, seed=self.seed, title="Meta-training", validate=validate, validations=10)
-            head = lesson.model
         if is_main():
             save_weights(head, folder / "head.safetensors")
             write_json(folder / "history.json", history)

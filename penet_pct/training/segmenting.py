@@ -14,7 +14,7 @@ import torch
 from torch import nn
 from torch.utils.data import default_collate
 
-from ..core.parallel import in_ranges
+from ..core.parallel import thread_map
 from ..data.crops import Crop, Cropping, centred, cover
 from ..data.dataset import Points
 from ..data.thinning import Thinned, point_scores, thin
@@ -72,17 +72,17 @@ class Segmenter:
         views = [self.view(xyz, attributes, core, number) for number in range(count)]
         labels, confidence = np.empty(len(xyz), np.int16), np.empty(len(xyz), np.float32)
 
-        def carry_back(start: int, stop: int) -> None:
-            for rows in (slice(first, min(first + 2**15, stop)) for first in range(start, stop, 2**15)):
-                each = [
-                    point_scores(outputs.take(thinned.inverse[rows], axis=0), thinned.rise[rows], self.cropping)
-                    for thinned, outputs in views
-                ]
-                scores = np.mean(each, axis=0)
-                labels[rows], by_class = scores.argmax(axis=1), np.ascontiguousarray(scores.T)
-                confidence[rows] = 1 / np.exp(by_class - by_class.max(axis=0)).sum(axis=0)
+        def carry_back(start: int) -> None:
+            rows = slice(start, start + 2**15)
+            each = [
+                point_scores(outputs.take(thinned.inverse[rows], axis=0), thinned.rise[rows], self.cropping)
+                for thinned, outputs in views
+            ]
+            scores = np.mean(each, axis=0)
+            labels[rows], by_class = scores.argmax(axis=1), np.ascontiguousarray(scores.T)
+            confidence[rows] = 1 / np.exp(by_class - by_class.max(axis=0)).sum(axis=0)
 
-        in_ranges(carry_back, len(xyz), 2**16)
+        thread_map(carry_back, range(0, len(xyz), 2**15))
         return labels, confidence
 
     def scene(self, points: Points, wanted: np.ndarray | None = None) -> np.ndarray:
