@@ -62,7 +62,9 @@ website:
       - section: API reference
         contents:
           - {section: core, contents: "core/**"}
+          - {section: kernels, contents: "kernels/**"}
           - {section: geometry, contents: "geometry/**"}
+          - {section: context, contents: "context/**"}
           - {section: data, contents: "data/**"}
           - {section: backbones, contents: "backbones/**"}
           - {section: penet, contents: "penet/**"}
@@ -72,5 +74,7 @@ website:
           - {section: reference, contents: "reference/**"}
           - {section: plots, contents: "plots/**"}
           - {section: jobs, contents: "jobs/**"}
+          - {section: tools, contents: "tools/**"}
+          - {section: timing, contents: "timing/**"}
           - cli.ipynb
           - package.ipynb

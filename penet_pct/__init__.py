@@ -16,12 +16,12 @@ _HOMES = {
     "PCTPrompt": "pct_prompt.model",
     "PENet": "penet.model",
     "UserError": "core.errors",
-    "label": "jobs.label",
-    "predict": "jobs.predict",
+    "label": "tools.label",
+    "predict": "tools.predict",
     "read_cloud": "data.io",
-    "score": "jobs.score",
-    "train": "jobs.train",
-    "view": "jobs.view",
+    "score": "tools.score",
+    "train": "tools.train",
+    "view": "tools.view",
     "write_cloud": "data.io",
 }
 

@@ -165,7 +165,7 @@ def label(
     units: Units = None,
 ) -> None:
     """Label whole scans from a few marked spots of each class."""
-    from penet_pct.jobs.label import label
+    from penet_pct.tools.label import label
 
     none = None if unlabelled is None else _codes("--unlabelled", unlabelled)
     _say(
@@ -197,7 +197,7 @@ def train(
     seed: Annotated[int, Option(min=0)] = 0,
 ) -> None:
     """Train PCT-Prompt on labelled scans."""
-    from penet_pct.jobs.train import train
+    from penet_pct.tools.train import train
 
     _say(
         train(
@@ -220,7 +220,7 @@ def predict(
     model: Path, scans: Scans, out: Labelled, keep: Keep = None, min_confidence: Confidence = 0.0, units: Units = None
 ) -> None:
     """Label scans with a model from `train` or `label --save`."""
-    from penet_pct.jobs.predict import predict
+    from penet_pct.tools.predict import predict
 
     _say(predict(model, scans, out, keep=_codes("--keep", keep), min_confidence=min_confidence, units=units))
 
@@ -228,7 +228,7 @@ def predict(
 @app.command()
 def score(predicted: Path, truth: Path, classes: Classes = None) -> None:
     """Compare predicted labels with true ones."""
-    from penet_pct.jobs.score import score
+    from penet_pct.tools.score import score
 
     _say(score(predicted, truth, classes=classes))
 
@@ -238,7 +238,7 @@ def view(
     scan: Path, out: Annotated[Path, Option(metavar="PAGE.html")], classes: Classes = None, units: Units = None
 ) -> None:
     """Write a page that shows a scan in 3-D, offline."""
-    from penet_pct.jobs.view import view
+    from penet_pct.tools.view import view
 
     _say(view(scan, out, classes=classes, units=units))
 

@@ -11,7 +11,7 @@ from playwright.sync_api import sync_playwright
 from penet_pct.data.cloud import Cloud
 from penet_pct.data.io import write_cloud
 from penet_pct.data.synthetic.rooms import room
-from penet_pct.jobs.page import write_page
+from penet_pct.plots.page import write_page
 from penet_pct.plots.scenes import animation
 
 CHROMIUM = shutil.which("chromium")

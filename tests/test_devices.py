@@ -10,8 +10,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from penet_pct.jobs.kernels import in_kernel, script
-from penet_pct.jobs.steps import LESSONS
+from penet_pct.jobs.execution import in_kernel, script
+from penet_pct.timing.steps import SETUPS
 from penet_pct.training import loading
 from penet_pct.training.devices import on_threads
 
@@ -45,47 +45,47 @@ def test_the_count_of_memory_follows_tensors_as_they_come_and_go():
     assert memory.peak == 8000
 
 
-@pytest.mark.parametrize("name", LESSONS)
+@pytest.mark.parametrize("name", SETUPS)
 def test_a_paper_step_reads_no_value_and_fits_24_gb(name, tmp_path):
     """The meta device takes the GPU's code paths, in float32. It holds no values, so whatever would wait for one raises."""
-    lesson = LESSONS[name]("paper", "smoke", tmp_path)
-    batch = lesson.batch_at(0)
+    setup = SETUPS[name]("paper", "smoke", tmp_path)
+    batch = setup.batch_at(0)
     with PeakMemory() as memory:
-        model = lesson.model.to("meta").train()
+        model = setup.model.to("meta").train()
         optimizer = torch.optim.AdamW(model.parameters(), foreach=True)
         for _ in range(2):  # the second step has the optimiser's state to carry
             optimizer.zero_grad()
-            lesson.loss_of(model, tree_map_only(torch.Tensor, lambda x: x.to("meta"), batch)).backward()
+            setup.loss_of(model, tree_map_only(torch.Tensor, lambda x: x.to("meta"), batch)).backward()
             torch.nn.utils.clip_grad_norm_(model.parameters(), 10)
             optimizer.step()
     print(f"{name}: {memory.peak / 1e9:.1f} GB")
     assert 12 * sum(parameter.numel() for parameter in model.parameters()) < memory.peak < 16e9  # a third to spare
 
 
-@pytest.mark.parametrize("name", LESSONS)
+@pytest.mark.parametrize("name", SETUPS)
 def test_bfloat16_gives_nearly_the_loss_and_gradient_of_float32(name, tmp_path):
-    lesson, found = LESSONS[name]("smoke", "smoke", tmp_path), []
-    batch = lesson.batch_at(0)
+    setup, found = SETUPS[name]("smoke", "smoke", tmp_path), []
+    batch = setup.batch_at(0)
     for mixed in (False, True):
         torch.manual_seed(0)
         with torch.autocast("cpu", torch.bfloat16, enabled=mixed):
-            loss = lesson.loss_of(lesson.model.eval(), batch)
-        gradients = torch.autograd.grad(loss, list(lesson.model.parameters()), materialize_grads=True)
+            loss = setup.loss_of(setup.model.eval(), batch)
+        gradients = torch.autograd.grad(loss, list(setup.model.parameters()), materialize_grads=True)
         found.append((loss.item(), torch.cat([each.flatten() for each in gradients])))
     (exact, direction), (rough, rough_direction) = found
     assert rough == pytest.approx(exact, rel=0.02) and torch.cosine_similarity(direction, rough_direction, dim=0) > 0.95
 
 
-@pytest.mark.parametrize("name", LESSONS)
+@pytest.mark.parametrize("name", SETUPS)
 def test_a_gpus_workers_make_the_batches_that_a_cpu_makes_in_line(name, tmp_path, monkeypatch):
-    lesson = LESSONS[name]("smoke", "smoke", tmp_path)
-    if lesson.workers == "threads":
+    setup = SETUPS[name]("smoke", "smoke", tmp_path)
+    if setup.workers == "threads":
         monkeypatch.setenv("OMP_NUM_THREADS", "3")
         monkeypatch.setattr(loading, "device", lambda: SimpleNamespace(type="another"))
-        made = list(loading.batches(lesson.batch_at, range(8), lesson.workers))
+        made = list(loading.batches(setup.batch_at, range(8), setup.workers))
     else:  # a spawned process gets a pickled copy
-        made = list(map(pickle.loads(pickle.dumps(lesson.batch_at)), range(2)))
-    assert all(same(batch, lesson.batch_at(index)) for index, batch in enumerate(made))
+        made = list(map(pickle.loads(pickle.dumps(setup.batch_at)), range(2)))
+    assert all(same(batch, setup.batch_at(index)) for index, batch in enumerate(made))
 
 
 def test_a_notebook_that_the_command_runs_can_start_loader_workers():

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 import torch
 
+from penet_pct.context.descriptors import DESCRIPTORS, describe
+from penet_pct.context.shape import local_shape
 from penet_pct.core.errors import UserError
 from penet_pct.geometry import fps, knn
-from penet_pct.geometry.descriptors import DESCRIPTORS, describe
 from penet_pct.geometry.sampling import canonical_fps
-from penet_pct.geometry.shape import local_shape
 from penet_pct.geometry.voxels import voxel_means, voxelize
 from penet_pct.reference.forest import dab, forest_labels, plain_descriptors
 from penet_pct.reference.geometry import plain_fps, plain_knn
@@ -203,5 +203,5 @@ def test_the_forest_learns_from_dabs(rng):
 
 
 def test_geometry_does_not_import_torch():
-    code = "import sys, penet_pct.geometry.descriptors; sys.exit('torch' in sys.modules)"
+    code = "import sys, penet_pct.context.descriptors; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -18,7 +18,7 @@ from penet_pct.reference.forest import dab
 ROOT = Path(__file__).parent.parent
 HOW_COMPILED = """
 import numpy as np
-from penet_pct.geometry import tree
+from penet_pct.kernels import kdtree as tree
 tree.coordinates(np.eye(3))
 print(tree.__file__, len(tree._is_finite.stats.cache_hits), len(tree._is_finite.stats.cache_misses))
 """

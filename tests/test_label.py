@@ -14,9 +14,9 @@ from penet_pct.data.synthetic.airborne import tile
 from penet_pct.data.synthetic.rooms import room
 from penet_pct.data.synthetic.streets import street
 from penet_pct.geometry import tiles
-from penet_pct.jobs.dabs import LabelDabs
 from penet_pct.penet_plus.model import Recipe
 from penet_pct.reference.forest import dab
+from penet_pct.tools.label_trials import LabelDabs
 from penet_pct.training.learner import PretrainLearner
 
 GROUND, TREE, BUILDING, WIRE, POLE = 2, 5, 6, 14, 15

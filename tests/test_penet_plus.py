@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 import torch
 
+from penet_pct.context.features import column_groups
+from penet_pct.context.ground import Plan, find_ground
+from penet_pct.context.scale import find_voxel
 from penet_pct.data.attributes import ATTRIBUTES
 from penet_pct.geometry.tiles import tiles
 from penet_pct.penet.task import HeadConfig
-from penet_pct.penet_plus.context import column_groups
-from penet_pct.penet_plus.ground import Plan, find_ground
 from penet_pct.penet_plus.head import COLUMNS, PENetPlus
 from penet_pct.penet_plus.learner import GEOMETRY_COLUMNS
-from penet_pct.penet_plus.scale import find_voxel
 from penet_pct.reference.penet import toy_task
 
 

@@ -16,7 +16,7 @@ import submitit
 import toy_experiment
 
 from penet_pct.core.files import read_json, write_json
-from penet_pct.jobs import kernels
+from penet_pct.jobs import execution
 
 SWEEP = """
 experiment: toy.ipynb
@@ -43,7 +43,7 @@ def workplace(tmp_path, monkeypatch):
 
 @pytest.fixture
 def no_kernel(monkeypatch):
-    monkeypatch.setattr(kernels.Kernel, "execute", lambda *_: pytest.fail("a kernel was started"))
+    monkeypatch.setattr(execution.Kernel, "execute", lambda *_: pytest.fail("a kernel was started"))
 
 
 def logged(start=""):

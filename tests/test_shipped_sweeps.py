@@ -15,7 +15,7 @@ import pytest
 from penet_pct.core.files import read_json
 from penet_pct.jobs.cells import Plan
 from penet_pct.jobs.definitions import read_sweep
-from penet_pct.jobs.kernels import in_kernel, in_kernels
+from penet_pct.jobs.execution import in_kernel, in_kernels
 from penet_pct.jobs.notebooks import shipped
 
 NAMES = list(shipped("sweep", ".yaml"))

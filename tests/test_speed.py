@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from penet_pct.core.errors import UserError
-from penet_pct.jobs.contestants import OURS, Bench, time_fps, time_knn, time_text
-from penet_pct.jobs.speed import ROWS, Speed, speed_table
-from penet_pct.jobs.timing import Timing, time_jobs
+from penet_pct.timing.measure import Timing, time_jobs
+from penet_pct.timing.peers import OURS, Bench, time_fps, time_knn, time_text
+from penet_pct.timing.speed import ROWS, Speed, speed_table
 
 MANUAL = Path(__file__).parents[1] / "nbs" / "manual"
 

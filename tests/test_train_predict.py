@@ -9,7 +9,7 @@ from penet_pct import predict, read_cloud, score, train, write_cloud
 from penet_pct.data.cloud import Cloud
 from penet_pct.data.synthetic.airborne import CLASSES, tile
 from penet_pct.geometry import tiles
-from penet_pct.jobs.models import read_model
+from penet_pct.tools.models import read_model
 from penet_pct.training import loop
 from penet_pct.training.scene_training import SceneTraining
 
@@ -71,7 +71,7 @@ def test_a_trained_model_labels_a_new_tile(cli, folder, model, scan, tmp_path):
 
 def test_a_saved_model_predicts_as_it_did_in_memory(folder, scan, tmp_path, monkeypatch):
     from penet_pct.data.attributes import attributes
-    from penet_pct.jobs.networks import NetworkLabeller
+    from penet_pct.tools.networks import NetworkLabeller
     from penet_pct.training.segmenting import Segmenter
 
     live = []
@@ -103,7 +103,7 @@ def test_feet_give_the_labels_of_metres(labels_of, scan):
 
 
 def test_another_tiling_leaves_no_seam(labels_of, model, scan, monkeypatch):
-    from penet_pct.jobs.networks import NetworkLabeller
+    from penet_pct.tools.networks import NetworkLabeller
 
     wide = scan[np.tile(np.arange(len(scan)), 12)]
     wide.xyz[:, :2] += 60 * np.repeat(np.indices((6, 2)).reshape(2, -1).T, len(scan), axis=0)

@@ -9,8 +9,8 @@ from penet_pct.core.errors import UserError
 from penet_pct.data.cloud import Cloud
 from penet_pct.data.io import write_cloud
 from penet_pct.data.synthetic import airborne, rooms
-from penet_pct.jobs import view as viewing
-from penet_pct.jobs.view import view
+from penet_pct.tools import view as viewing
+from penet_pct.tools.view import view
 
 
 @pytest.fixture

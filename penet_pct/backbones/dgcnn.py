@@ -9,9 +9,9 @@ __all__ = ['DGCNN']
 import torch
 from torch import Tensor, nn
 
-from .edge_kernels import SLOPE
 from .edgeconv import EdgeConv
 from ..core.errors import UserError
+from ..kernels.edgeconv import SLOPE
 
 # %% ../../nbs/backbones/dgcnn.ipynb #8c69d251
 def _canonical_order(points: Tensor) -> Tensor:

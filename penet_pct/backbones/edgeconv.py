@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .edge_kernels import SLOPE, edge_maxima, has_kernels, nearest_rows, neighbor_means
+from ..kernels.edgeconv import SLOPE, edge_maxima, has_kernels, nearest_rows, neighbor_means
 
 # %% ../../nbs/backbones/edgeconv.ipynb #f07013a0
 @torch.no_grad()

@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 from ..core.errors import UserError
-from .cloud import COLOUR, Cloud, fair_sample
+from .cloud import COLOUR, Cloud
+from ..geometry.hashing import fair_sample
 
 # %% ../../nbs/data/attributes.ipynb #d1249b31
 ATTRIBUTES = ("intensity", *COLOUR, "return_number", "number_of_returns")

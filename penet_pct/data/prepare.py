@@ -22,9 +22,10 @@ from ..core.parallel import ahead, thread_count
 from ..core.progress import progress
 from .attributes import ATTRIBUTES, attribute_reader, varying_fields
 from .classes import alternate_folds, class_index, classes_of
-from .cloud import Cloud, coordinate_hash, fair_sample
+from .cloud import Cloud
 from .dataset import Dataset, Points, Scene, array_path
 from .units import metres
+from ..geometry.hashing import coordinate_hash, fair_sample
 
 # %% ../../nbs/data/prepare.ipynb #d0f63190
 @dataclass(frozen=True)

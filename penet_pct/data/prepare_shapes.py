@@ -16,9 +16,10 @@ import numpy as np
 from ..core.cache import cached
 from ..core.errors import UserError
 from ..core.files import atomic, digest, read_json, write_json
-from .cloud import Cloud, coordinate_hash
+from .cloud import Cloud
 from .dataset import Points, Shapes, array_path
 from .prepare import Source, describe_sources, side_by_side
+from ..geometry.hashing import coordinate_hash
 
 # %% ../../nbs/data/prepare_shapes.ipynb #5a038611
 NORMAL = ("nx", "ny", "nz")

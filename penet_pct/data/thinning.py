@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..context.descriptors import DESCRIPTORS, describe
 from .crops import Cropping, partition
 from .dataset import Scene
-from ..geometry.descriptors import DESCRIPTORS, describe
 from ..geometry.neighbors import knn
 from ..geometry.voxels import voxel_means, voxelize
 

@@ -13,7 +13,8 @@ import numpy as np
 
 from ..core.errors import UserError
 from ..core.parallel import in_ranges, kernel
-from penet_pct.geometry.lanes import (
+from ..kernels.kdtree import Tree, build_tree, coordinates, distances, like, precedes
+from penet_pct.kernels.simd import (
     LANES,
     count_lanes,
     first_lane,
@@ -26,7 +27,6 @@ from penet_pct.geometry.lanes import (
     spread,
     store,
 )
-from .tree import Tree, build_tree, coordinates, distances, like, precedes
 
 # %% ../../nbs/geometry/neighbors.ipynb #08e86cae
 @inner_kernel

@@ -13,7 +13,8 @@ import numpy as np
 
 from ..core.errors import UserError
 from ..core.parallel import in_ranges, kernel
-from penet_pct.geometry.lanes import (
+from ..kernels.kdtree import Tree, build_tree, coordinates, distances, like, precedes
+from penet_pct.kernels.simd import (
     LANES,
     first_lane,
     greater,
@@ -25,7 +26,6 @@ from penet_pct.geometry.lanes import (
     spread,
     store,
 )
-from .tree import Tree, build_tree, coordinates, distances, like, precedes
 
 # %% ../../nbs/geometry/sampling.ipynb #b90e351c
 BUCKET = 256  # points in a bucket, at most

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..core.errors import UserError
 from ..core.parallel import kernel
-from .tree import coordinates
+from ..kernels.kdtree import coordinates
 
 # %% ../../nbs/geometry/voxels.ipynb #f73ec909
 class Voxels(NamedTuple):

@@ -12,10 +12,10 @@ from typing import Any
 import nbformat
 
 from ..core.files import read_json
-from . import page
-from .kernels import Kernel, in_kernel
+from .execution import Kernel, in_kernel
 from .notebooks import ExperimentNotebook
 from .run import Run, notebook_parts
+from ..plots import page
 from ..training.runs import refuse_other_run
 
 # %% ../../nbs/jobs/demo.ipynb #74833422

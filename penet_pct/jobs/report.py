@@ -12,11 +12,11 @@ from pathlib import Path
 
 from ..core.errors import UserError
 from ..core.files import atomic
-from . import page
 from .definitions import label
 from .figures import figures
 from .results import SWEEP_FILE, Results, finished_runs, read_results
 from .tables import gap_table, markdown_text, score_table, table_notes, verdict_table
+from ..plots import page
 
 # %% ../../nbs/jobs/report.ipynb #9c4c6303
 ERROR_FILE = "error.txt"

@@ -16,10 +16,10 @@ import nbformat
 
 from ..core.errors import UserError
 from ..core.files import atomic, read_json
-from . import page
-from .kernels import Kernel, in_kernel
+from .execution import Kernel, in_kernel
 from .notebooks import ExperimentNotebook
 from .results import SWEEP_FILE
+from ..plots import page
 from ..training.runs import Experiment, refuse_other_run
 
 # %% ../../nbs/jobs/run.ipynb #7eb129df

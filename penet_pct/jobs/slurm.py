@@ -17,7 +17,7 @@ from pydantic import Field, field_validator
 
 from ..core.config import Config
 from ..core.errors import UserError
-from .kernels import Kernel, KernelDied, Task, in_kernel
+from .execution import Kernel, KernelDied, Task, in_kernel
 
 # %% ../../nbs/jobs/slurm.ipynb #fae12031
 class Cluster(Config):

@@ -23,7 +23,7 @@ from ..core.files import atomic, digest, write_json
 from ..core.progress import progress
 from .cells import Plan
 from .definitions import read_sweep
-from .kernels import Kernel, in_kernels, script
+from .execution import Kernel, in_kernels, script
 from .notebooks import shipped
 from .report import ERROR_FILE, report
 from .results import SWEEP_FILE, stored_sweep

@@ -14,11 +14,11 @@ from dataclasses import dataclass
 from statistics import mean, stdev
 from typing import Any
 
-from . import page
 from .definitions import label
 from .intervals import Interval
 from .results import CONDITIONS, Results, Row, differing
 from .verdicts import all_gaps, describe, has, verdicts
+from ..plots import page
 
 # %% ../../nbs/jobs/tables.ipynb #c5bd6c38
 _LATEX = {

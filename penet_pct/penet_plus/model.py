@@ -12,12 +12,12 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import Field
 
+from ..context.features import Context
 from ..core.config import Config
 from ..core.parallel import ahead
 from ..data.attributes import ATTRIBUTES
-from ..data.cloud import fair_sample
+from ..geometry.hashing import fair_sample
 from .classifier import Linear, self_train, softmax
-from .context import Context
 from .learner import Learner, embed
 from .smoothing import affinities, smooth
 

@@ -18,7 +18,7 @@ from ..core.errors import UserError
 from ..core.files import fingerprint
 from ..pct_prompt.model import ModelConfig, Switches
 from .diffusion import pretrain_backbone
-from .recipes import METHODS, Task, default_steps, network_class, network_config
+from .recipes import METHODS, Domain, default_steps, network_class, network_config
 from .runs import Experiment
 from .stages import Stage
 
@@ -55,7 +55,7 @@ class DenseExperiment(Experiment, Switches):
     baseline: bool = False
 
     @classmethod
-    def task(cls, dataset: str) -> Task:
+    def task(cls, dataset: str) -> Domain:
         "Which of the paper's three settings a data set gets."
         return "indoors" if dataset.lower().startswith(("s3dis", "scannet", "rooms")) else "outdoors"
 

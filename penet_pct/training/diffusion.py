@@ -25,7 +25,7 @@ from ..data.dataset import Shapes
 from ..penet.diffusion import DiffusionConfig, Masked, PointDiffusion, mask
 from ..penet.learners import unit_ball
 from .devices import device, is_main, to_device
-from .loop import Lesson, Schedule
+from .loop import Schedule, TrainingSetup
 from .runs import Experiment
 from .stages import Compute, Stage
 from .weights import load_weights, save_weights
@@ -73,19 +73,19 @@ class DiffusionTraining(Stage):
         rng = np.random.default_rng([self.seed, index])
         return self.masked(rng.choice(self.training_shapes, self.batch), rng)
 
-    def lesson(self) -> Lesson:
+    def setup(self) -> TrainingSetup:
         torch.manual_seed(self.seed)
         steps = self.steps or 300 * len(self.training_shapes) // (self.batch * Compute().processes)
         rate = 1e-3 if self.preset == "paper" else 2e-3
         schedule = Schedule(steps=steps, learning_rate=rate, weight_decay=0.05, warmup=1 / 30, clip=10)
-        return Lesson(PointDiffusion(self.model), self.batch_at, PointDiffusion.loss, schedule)
+        return TrainingSetup(PointDiffusion(self.model), self.batch_at, PointDiffusion.loss, schedule)
 
     def run(self, folder: Path) -> None:
-        lesson = self.lesson()
-        history = lesson.fit(folder, seed=self.seed, title="Diffusion learner")
+        setup = self.setup()
+        history = setup.fit(folder, seed=self.seed, title="Diffusion learner")
         if is_main():
-            save_weights(lesson.model, folder / "diffusion.safetensors")
-            save_weights(lesson.model.encoder, folder / "encoder.safetensors")
+            save_weights(setup.model, folder / "diffusion.safetensors")
+            save_weights(setup.model.encoder, folder / "encoder.safetensors")
             write_json(folder / "history.json", history)
 
     def trained(self, compute: Compute | None = None) -> PointDiffusion:

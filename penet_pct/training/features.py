@@ -48,7 +48,7 @@ class ImportedEncoder(Stage):
 
 # %% ../../nbs/training/features.ipynb #da8e177e
 # Imported by name, so that changing them leaves PENet's cached stages valid.
-CONTEXT, SCALE = "penet_pct.penet_plus.context", "penet_pct.penet_plus.scale"
+CONTEXT, SCALE = "penet_pct.context.features", "penet_pct.context.scale"
 
 
 def _rounded(features: Tensor) -> np.ndarray:

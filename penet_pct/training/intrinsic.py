@@ -24,7 +24,7 @@ from ..penet.learners import IntrinsicLearner
 from ..penet.task import segmentation_loss
 from .devices import device, evaluate, is_main
 from .folds import Fold
-from .loop import Lesson, Schedule
+from .loop import Schedule, TrainingSetup
 from .metrics import Scores, confusion
 from .runs import Experiment
 from .stages import Compute, Stage
@@ -60,18 +60,18 @@ class IntrinsicTraining(Stage):
         blocks = [rng.choice(pools[(index * self.batch + slot) % len(pools)]) for slot in range(self.batch)]
         return self.tensors([Draw(int(block), int(rng.integers(2**31)), augmented=True) for block in blocks])
 
-    def lesson(self) -> Lesson:
+    def setup(self) -> TrainingSetup:
         def loss_of(model: IntrinsicLearner, batch: tuple[Tensor, Tensor]) -> Tensor:
             return segmentation_loss(model.classify(batch[0]), batch[1])
 
         pools = [self.data.blocks.holding(label, self.split) for label in self.data.base]
-        return Lesson(self.model(), partial(self.batch_at, pools), loss_of, self.schedule)
+        return TrainingSetup(self.model(), partial(self.batch_at, pools), loss_of, self.schedule)
 
     def run(self, folder: Path) -> None:
-        lesson = self.lesson()
-        history = lesson.fit(folder, seed=self.seed, title="Intrinsic learner")
+        setup = self.setup()
+        history = setup.fit(folder, seed=self.seed, title="Intrinsic learner")
         if is_main():
-            save_weights(lesson.model, folder / "intrinsic.safetensors")
+            save_weights(setup.model, folder / "intrinsic.safetensors")
             write_json(folder / "history.json", history)
 
     def trained(self, compute: Compute | None = None) -> IntrinsicLearner:

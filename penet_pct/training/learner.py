@@ -17,6 +17,8 @@ import torch.nn.functional as F
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
+from ..context.features import scene_context
+from ..context.scale import find_voxel
 from ..core.config import Preset
 from ..core.files import write_json
 from ..core.progress import progress
@@ -25,9 +27,7 @@ from ..data.dataset import Dataset
 from ..data.synthetic.airborne import tile
 from ..data.synthetic.rooms import room
 from ..data.synthetic.streets import street
-from ..penet_plus.context import scene_context
 from ..penet_plus.learner import GEOMETRY_COLUMNS, Learner, write_learner
-from ..penet_plus.scale import find_voxel
 from .devices import is_main
 from .loop import Schedule, fit
 from .runs import Experiment

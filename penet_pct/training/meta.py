@@ -25,7 +25,7 @@ from .diffusion import DiffusionTraining
 from .features import CONTEXT, SCALE, FrozenFeatures, ImportedEncoder
 from .intrinsic import IntrinsicTraining
 from .loading import Workers
-from .loop import History, Lesson, Schedule
+from .loop import History, Schedule, TrainingSetup
 from .metrics import confusion, overlap
 from .stages import Compute, Stage
 from .weights import load_weights, save_weights
@@ -139,7 +139,7 @@ class MetaTraining(Stage):
         fold = self.intrinsic.data
         return summarise(count_episodes(head, frozen, episodes, count, fold.scored), fold.scored_names)["miou"]
 
-    def lesson(self, head: Head, frozen: FrozenFeatures) -> Lesson:
+    def setup(self, head: Head, frozen: FrozenFeatures) -> TrainingSetup:
         episodes = self.training_episodes()
 
         def batch_at(index: int) -> tuple[Task, Tensor]:
@@ -150,15 +150,15 @@ class MetaTraining(Stage):
             return head.prepare(task), labels
 
         workers: Workers = "threads" if is_ours(head) else 0  # the learners live on this process's device
-        return Lesson(head, batch_at, lambda head, batch: head.loss(*batch), self.schedule, workers)
+        return TrainingSetup(head, batch_at, lambda head, batch: head.loss(*batch), self.schedule, workers)
 
     def run(self, folder: Path) -> None:
         head = self.model()
         history: History = {"loss": [], "validation": []}
         if any(parameter.requires_grad for parameter in head.parameters()):
-            lesson = self.lesson(head, frozen := self.frozen())
+            setup = self.setup(head, frozen := self.frozen())
             validate = partial(self._novel_score, frozen) if self.leaks.selection else None
-            history = lesson.fit(folder, seed=self.seed, title="Meta-training", validate=validate, validations=10)
+            history = setup.fit(folder, seed=self.seed, title="Meta-training", validate=validate, validations=10)
         if is_main():
             save_weights(head, folder / "head.safetensors")
             write_json(folder / "history.json", history)

@@ -26,8 +26,8 @@ from ..pct_prompt.model import Inputs, ModelConfig
 from .dense_losses import cross_entropy, lovasz
 from .dense_runs import DenseExperiment, DenseStage
 from .devices import evaluate, is_main, to_device
-from .loop import History, Lesson
-from .recipes import Recipe, Task, build_network, recipe_for
+from .loop import History, TrainingSetup
+from .recipes import Domain, Recipe, build_network, recipe_for
 from .runs import keep
 from .weights import save_weights
 
@@ -92,7 +92,7 @@ class TrainParts(DenseStage):
     def data_fingerprint(self) -> str:
         return open_shapes(self.dataset, self.data, self.preset).fingerprint
 
-    def lesson(self, shapes: Shapes, chosen: np.ndarray) -> tuple[Lesson, ModelConfig]:
+    def setup(self, shapes: Shapes, chosen: np.ndarray) -> tuple[TrainingSetup, ModelConfig]:
         "How to train on the `chosen` shapes, and the network's config for them."
         outputs = 1 + max(max(parts) for parts in shapes.parts.values())
         network = self.network.model_copy(
@@ -100,18 +100,20 @@ class TrainParts(DenseStage):
         )
         recipe = recipe_for(self.preset, "parts", network, self.steps, self.method, self.seed)
         batches = PartBatches(shapes, chosen, recipe)
-        return Lesson(build_network(recipe, self.weights_file()), batches, batches.loss, recipe.schedule), network
+        return TrainingSetup(
+            build_network(recipe, self.weights_file()), batches, batches.loss, recipe.schedule
+        ), network
 
     def run(self, folder: Path) -> None:
         shapes = open_shapes(self.dataset, self.data, self.preset)
         seen = np.random.default_rng(0).permutation(np.flatnonzero(shapes.split != "test"))
-        held, (lesson, network) = seen[: len(seen) // 32], self.lesson(shapes, seen[len(seen) // 32 :])
+        held, (setup, network) = seen[: len(seen) // 32], self.setup(shapes, seen[len(seen) // 32 :])
 
         def validate(model: nn.Module) -> float:
             return 100 * float(np.mean(score_shapes(model, network, shapes, held, "Validating")))
 
-        history = lesson.fit(folder, seed=self.seed, title="Training", validate=validate if len(held) else None)
-        model = lesson.model
+        history = setup.fit(folder, seed=self.seed, title="Training", validate=validate if len(held) else None)
+        model = setup.model
         test = np.flatnonzero(shapes.split == "test")
         shown = test[np.unique(shapes.category[test], return_index=True)[1][:4]]
         ious = score_shapes(model, network, shapes, test, "Scoring")
@@ -139,7 +141,7 @@ class PartResult(NamedTuple):
 
 class PartSegmentation(DenseExperiment):
     @classmethod
-    def task(cls, dataset: str) -> Task:
+    def task(cls, dataset: str) -> Domain:
         return "parts"
 
     def open(self) -> Shapes:

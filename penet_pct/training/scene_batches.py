@@ -17,12 +17,13 @@ from ..core.errors import UserError
 from ..core.files import atomic
 from ..core.parallel import thread_map
 from ..data.augment import augment
-from ..data.cloud import COLOUR, coordinate_hash
+from ..data.cloud import COLOUR
 from ..data.crops import Cells, Cropping, centred, partition, random_crop
 from ..data.dataset import Dataset, Points
 from ..data.prepare import side_by_side
 from ..data.thinning import thin
 from ..geometry import tiles
+from ..geometry.hashing import coordinate_hash
 from ..geometry.patches import Array
 from ..geometry.pyramid import pyramid
 from ..pct_prompt.model import Inputs

@@ -19,9 +19,9 @@ from ..data.thinning import choose_voxel, point_scores, thin
 from ..pct_prompt.model import ModelConfig
 from .dense_losses import cross_entropy, lovasz
 from .devices import evaluate
-from .loop import History, Lesson, seconds_per_step
+from .loop import History, TrainingSetup, seconds_per_step
 from .metrics import Scores, confusion
-from .recipes import Recipe, Task, recipe_for
+from .recipes import Domain, Recipe, recipe_for
 from .scene_batches import SceneBatch, SceneBatches, held_out, prepare_draws, validation_shares
 from .segmenting import Segmenter
 
@@ -32,7 +32,7 @@ class ScenePlan(Config):
     draws: int
 
 
-def _cropping(dataset: Dataset, preset: Preset, task: Task, points: int, voxel: float | None) -> Cropping:
+def _cropping(dataset: Dataset, preset: Preset, task: Domain, points: int, voxel: float | None) -> Cropping:
     if preset == "paper" and task == "indoors":
         return Cropping(voxel=voxel or 0.04, points=points, radius=5, block=100)
     if preset == "paper":
@@ -47,7 +47,7 @@ def _cropping(dataset: Dataset, preset: Preset, task: Task, points: int, voxel: 
 def plan_scenes(
     dataset: Dataset,
     preset: Preset,
-    task: Task,
+    task: Domain,
     network: ModelConfig,
     *,
     steps: int,
@@ -90,8 +90,8 @@ class SceneTraining:
 
         return Scores.of(np.sum(evaluate(model, len(shares), counts_at, "Validating"), 0), self.dataset.classes).miou
 
-    def lesson(self, model: nn.Module) -> Lesson:
-        return Lesson(model, self.batches, self.loss, self.recipe.schedule)
+    def setup(self, model: nn.Module) -> TrainingSetup:
+        return TrainingSetup(model, self.batches, self.loss, self.recipe.schedule)
 
     def seconds_per_step(self, model: nn.Module) -> float:
         return seconds_per_step(model, self.batches, self.loss, self.recipe.schedule)
@@ -99,4 +99,4 @@ class SceneTraining:
     def fit(self, model: nn.Module, folder: Path, validations: int) -> History:
         "Train `model` in place, resuming from `folder`."
         options: dict[str, Any] = {"seed": self.recipe.seed, "validate": self.validate, "validations": validations}
-        return self.lesson(model).fit(folder, title="Training", **options)
+        return self.setup(model).fit(folder, title="Training", **options)
