@@ -1,4 +1,4 @@
-"""`run` and `sweep` as engines, on a toy experiment in a user's own folder."""
+"""`sweep` as an engine, on a toy experiment in a user's own folder."""
 
 import errno
 import os
@@ -10,7 +10,6 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import nbformat
 import pytest
 import submitit
 import toy_experiment
@@ -74,40 +73,9 @@ def pretend_finished(folder, **settings):
     Path(folder, "report.html").touch()
 
 
-def test_run_uses_this_python_and_keeps_text_as_text(cli, tmp_path, monkeypatch):
-    stray = {"argv": ["no-such-python", "{connection_file}"], "display_name": "stray", "language": "python"}
-    write_json(tmp_path / "jupyter/kernels/python3/kernel.json", stray)
-    monkeypatch.setenv("JUPYTER_PATH", str(tmp_path / "jupyter"))
-    Path("1e3").mkdir()
-    note = '<script>alert("é {x} \\n")</script>'
-    outcome = cli("run", "toy.ipynb", "--out", "007", "-p", "data", "1e3", "-p", "gain", "1e1", "-p", "note", note)
-    assert outcome.code == 0 and "halfway" in outcome.err
-    config = read_json("007/config.json")
-    assert (config["out"], config["data"], config["gain"], config["note"]) == ("007", "1e3", 10, note)
-    assert read_json("007/metrics.json")["python"] == sys.executable
-    assert all(cell.execution_count for cell in nbformat.read("007/toy.ipynb", 4).cells[1:])
-    report = Path("007/report.html").read_text(encoding="utf-8")
-    assert "<h1>A toy</h1>" in report and "&lt;script&gt;alert" in report
-    assert "<script" not in report and "halfway" not in report and "http://" not in report and "https://" not in report
-
-
-def test_a_mistake_inside_the_notebook_is_one_line(cli):
-    Path("gain 0.mistake").touch()
-    outcome = cli("run", "toy.ipynb", "--out", "run")
-    assert outcome.code == 2 and outcome.err.splitlines()[-1] == "penet-pct: That gain is a mistake: lower it."
-    assert "Traceback" not in outcome.err and os.listdir("run") == ["config.json"]
-
-
 @pytest.mark.parametrize(
     "arguments, words",
     [
-        (["run", "fewshot"], "did you mean 'few_shot'"),
-        (["run", "absent.ipynb"], "no file absent.ipynb"),
-        (["run", "toy.yaml"], "not valid JSON"),
-        (["run", "toy.ipynb", "-p", "gian", "1"], "did you mean 'gain'"),
-        (["run", "toy.ipynb", "-p", "gain", "lots"], "'lots' for gain"),
-        (["run", "toy.ipynb", "-p", "data", "nowhere"], "no folder nowhere"),
-        (["run", "toy.ipynb", "-p", "out", "other"], "--out"),
         (["sweep", "penet_component"], "did you mean 'penet_components'"),
         (["sweep", "toy.yaml", "-p", "gain", "1,lots"], "'lots' for gain"),
         (["sweep", "toy.yaml", "-p", "sead", "1"], "did you mean 'seed'"),
@@ -147,16 +115,6 @@ def test_a_faulty_sweep_file_is_named(cli, no_kernel, text, words):
     Path("own.yaml").write_text(text, encoding="utf-8")
     outcome = cli("sweep", "own.yaml", "--out", "out")
     assert outcome.code == 2 and words in outcome.err and outcome.err.count("\n") == 1
-
-
-def test_the_source_notebook_is_never_replaced(cli, no_kernel):
-    assert cli("run", "toy.ipynb", "--out", ".").code == 2
-
-
-def test_the_catalogue_needs_no_torch():
-    code = "import sys; from penet_pct.jobs.catalogue import catalogue; print(catalogue(), 'torch' in sys.modules)"
-    listed = subprocess.run([sys.executable, "-X", "utf8", "-c", code], capture_output=True, encoding="utf-8").stdout
-    assert listed.endswith("False\n") and "k_shot = 1" in listed and "push only, pull only, both" in listed
 
 
 def test_a_dry_run_lists_cells_and_disk_and_writes_nothing(cli, no_kernel):

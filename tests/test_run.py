@@ -1,0 +1,81 @@
+"""`run` as an engine, on a toy experiment in a user's own folder."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import nbformat
+import pytest
+import toy_experiment
+
+from penet_pct.core.files import read_json, write_json
+from penet_pct.jobs import execution
+
+
+@pytest.fixture(autouse=True)
+def workplace(tmp_path, monkeypatch):
+    """A working folder with the toy's module, notebook and sweep, and an empty cache."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PENET_PCT_CACHE", str(tmp_path / "cache"))
+    shutil.copy(toy_experiment.__file__, tmp_path)
+    toy_experiment.write_notebook(tmp_path / "toy.ipynb")
+    Path("toy.yaml").write_text("experiment: toy.ipynb", encoding="utf-8")
+
+
+@pytest.fixture
+def no_kernel(monkeypatch):
+    monkeypatch.setattr(execution.Kernel, "execute", lambda *_: pytest.fail("a kernel was started"))
+
+
+def test_run_uses_this_python_and_keeps_text_as_text(cli, tmp_path, monkeypatch):
+    stray = {"argv": ["no-such-python", "{connection_file}"], "display_name": "stray", "language": "python"}
+    write_json(tmp_path / "jupyter/kernels/python3/kernel.json", stray)
+    monkeypatch.setenv("JUPYTER_PATH", str(tmp_path / "jupyter"))
+    Path("1e3").mkdir()
+    note = '<script>alert("é {x} \\n")</script>'
+    outcome = cli("run", "toy.ipynb", "--out", "007", "-p", "data", "1e3", "-p", "gain", "1e1", "-p", "note", note)
+    assert outcome.code == 0 and "halfway" in outcome.err
+    config = read_json("007/config.json")
+    assert (config["out"], config["data"], config["gain"], config["note"]) == ("007", "1e3", 10, note)
+    assert read_json("007/metrics.json")["python"] == sys.executable
+    assert all(cell.execution_count for cell in nbformat.read("007/toy.ipynb", 4).cells[1:])
+    report = Path("007/report.html").read_text(encoding="utf-8")
+    assert "<h1>A toy</h1>" in report and "&lt;script&gt;alert" in report
+    assert "<script" not in report and "halfway" not in report and "http://" not in report and "https://" not in report
+
+
+def test_a_mistake_inside_the_notebook_is_one_line(cli):
+    Path("gain 0.mistake").touch()
+    outcome = cli("run", "toy.ipynb", "--out", "run")
+    assert outcome.code == 2 and outcome.err.splitlines()[-1] == "penet-pct: That gain is a mistake: lower it."
+    assert "Traceback" not in outcome.err and os.listdir("run") == ["config.json"]
+
+
+@pytest.mark.parametrize(
+    "arguments, words",
+    [
+        (["run", "fewshot"], "did you mean 'few_shot'"),
+        (["run", "absent.ipynb"], "no file absent.ipynb"),
+        (["run", "toy.yaml"], "not valid JSON"),
+        (["run", "toy.ipynb", "-p", "gian", "1"], "did you mean 'gain'"),
+        (["run", "toy.ipynb", "-p", "gain", "lots"], "'lots' for gain"),
+        (["run", "toy.ipynb", "-p", "data", "nowhere"], "no folder nowhere"),
+        (["run", "toy.ipynb", "-p", "out", "other"], "--out"),
+    ],
+)
+def test_mistakes_stop_before_a_kernel_and_leave_nothing(cli, no_kernel, arguments, words):
+    outcome = cli(*arguments, "--out", "out")
+    assert outcome.code == 2 and words in outcome.err and outcome.err.count("\n") == 1
+    assert not Path("out").exists()
+
+
+def test_the_source_notebook_is_never_replaced(cli, no_kernel):
+    assert cli("run", "toy.ipynb", "--out", ".").code == 2
+
+
+def test_the_catalogue_needs_no_torch():
+    code = "import sys; from penet_pct.jobs.catalogue import catalogue; print(catalogue(), 'torch' in sys.modules)"
+    listed = subprocess.run([sys.executable, "-X", "utf8", "-c", code], capture_output=True, encoding="utf-8").stdout
+    assert listed.endswith("False\n") and "k_shot = 1" in listed and "push only, pull only, both" in listed
