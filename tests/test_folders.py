@@ -13,7 +13,7 @@ from penet_pct.data.attributes import attributes, varying_fields
 from penet_pct.data.catalog import open_dataset, open_shapes
 from penet_pct.data.cloud import COLOUR, Cloud
 from penet_pct.data.folder import open_folder
-from penet_pct.data.io import read_cloud, write_cloud
+from penet_pct.data.io import Reading, read_cloud, write_cloud
 
 
 def tile(seed=0, n=600, **changes):
@@ -31,7 +31,7 @@ def make(folder, scans):
 
 def test_layout_classes_and_folds(tmp_path):
     make(tmp_path, {"Train/a.LAZ": tile(0), "Train/more/b.ply": tile(1), "test/c.csv": tile(2), "val/d.laz": tile(3)})
-    dataset = open_folder(tmp_path)
+    dataset = open_folder(tmp_path, reading=Reading(unlabelled=[0]))
     assert [scene.name for scene in dataset.split("train")] == ["Train/a.LAZ", "Train/more/b.ply"]
     assert dataset.codes == {"2": [2], "6": [6], "65": [65]} and len(dataset.split("test")) == 1
     (tmp_path / "classes.json").write_text(json.dumps({"roof": [65, 6], "ground": [2]}))
@@ -81,14 +81,14 @@ def test_only_fields_that_vary_in_every_tile_are_used(tmp_path):
     assert [scene.load().attributes.shape for scene in dataset.scenes] == [(600, 1), (600, 1), (1, 1)]
 
 
-@pytest.mark.parametrize("step", ["read_cloud", "class_index"])
+@pytest.mark.parametrize("step", ["read_scene", "class_index"])
 def test_an_interrupted_preparation_resumes(tmp_path, monkeypatch, step):
     from penet_pct.data import prepare
 
     make(tmp_path / "data", {f"{n}.laz": tile(n) for n in range(4)})
     expected = open_folder(shutil.copytree(tmp_path / "data", tmp_path / "copy"))
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    module, calls = folder_module if step == "read_cloud" else prepare, []
+    module, calls = folder_module if step == "read_scene" else prepare, []
     work = getattr(module, step)
 
     def interrupted(*arguments):
@@ -108,7 +108,7 @@ def test_a_read_only_folder_is_left_alone(tmp_path):
     entries = sorted(folder.rglob("*"))
     for path in (*entries, folder):
         path.chmod(0o555)
-    assert len(open_folder(folder).scenes) == 3 and sorted(folder.rglob("*")) == entries
+    assert len(open_folder(folder, reading=Reading(unlabelled=[0])).scenes) == 3 and sorted(folder.rglob("*")) == entries
 
 
 @pytest.mark.parametrize(
@@ -117,7 +117,7 @@ def test_a_read_only_folder_is_left_alone(tmp_path):
         ("folder", "absent", "absent does not exist"),
         ("folder", "empty", "No scans in .*empty .*looked for files ending in .las"),
         ("folder", "bare", "a.ply has no labels"),
-        ("folder", "strange", r"label codes \[0, 2, 6, 65\], and the classes have \[9\]"),
+        ("folder", "strange", r"label codes \[-1, 2, 6, 65\], and the classes have \[9\]"),
         ("S3DIS", "empty", r"No S3DIS in .*empty: looked for Area_\?/\*/Annotations"),
         ("s3dis", "", "needs its folder"),
         ("s3dsi", "", "did you mean 's3dis'"),

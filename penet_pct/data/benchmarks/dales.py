@@ -10,7 +10,7 @@ from pathlib import Path
 
 from .benchmark import Benchmark, find, matches, numbered
 from ..folder import child, scan_source
-from ..io import no_scans
+from ..io import Reading, no_scans
 from ..prepare import Source
 
 # %% ../../../nbs/data/benchmarks/dales.ipynb #864eb39e
@@ -24,7 +24,7 @@ def _sources(folder: Path) -> list[Source]:
         found = matches(tiles, "*.las") or matches(tiles, "*.laz") or matches(tiles, "*.ply")  # one copy of each
         if not found:
             raise no_scans(tiles)
-        sources += [scan_source(tile, root, split) for tile in found]
+        sources += [scan_source(tile, root, split, Reading(units="m", up="z"), CLASSES) for tile in found]
     return sources
 
 

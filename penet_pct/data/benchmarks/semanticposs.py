@@ -10,6 +10,7 @@ from pathlib import Path
 
 from .benchmark import Benchmark, find
 from ..folder import STREET_BLOCK, scan_source
+from ..io import Reading
 from ..prepare import Source
 
 # %% ../../../nbs/data/benchmarks/semanticposs.ipynb #a4ab8629
@@ -35,7 +36,10 @@ FOLDS = {
 
 # %% ../../../nbs/data/benchmarks/semanticposs.ipynb #35589d61
 def _sources(folder: Path) -> list[Source]:
-    return [scan_source(scan, scan.parents[2], "train") for scan in find(folder, "*/velodyne/*.bin", "SemanticPOSS")]
+    return [
+        scan_source(scan, scan.parents[2], "train", Reading(units="m", up="z"), CLASSES)
+        for scan in find(folder, "*/velodyne/*.bin", "SemanticPOSS")
+    ]
 
 
 SEMANTICPOSS = Benchmark(

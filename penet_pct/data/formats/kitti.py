@@ -15,7 +15,7 @@ from ...core.errors import UserError
 from ...core.files import atomic
 from ..cloud import Cloud
 from .checks import check_count, damaged
-from .columns import fits, numeric
+from .columns import EVERYTHING, Wanted, fits, numeric
 
 # %% ../../../nbs/data/formats/kitti.ipynb #1e6bdeeb
 def sequence_of(scan: Path) -> Path | None:
@@ -41,7 +41,7 @@ def _one_a_point(path: Path, scan: Path, count: int, dtype: str) -> np.ndarray:
     return np.fromfile(path, dtype)
 
 
-def read(path: Path) -> Cloud:
+def read(path: Path, wanted: Wanted = EVERYTHING) -> Cloud:
     """A scan, with its labels if they are there."""
     count, left = divmod(path.stat().st_size, 16)
     if path.name.lower().endswith(".pcd.bin"):
@@ -62,7 +62,7 @@ def read(path: Path) -> Cloud:
         fields |= {"label": (packed & 0xFFFF).astype(np.uint16), "instance": (packed >> 16).astype(np.uint16)}
     if (confidence := companion(path, ".confidence")).exists():
         fields["confidence"] = _one_a_point(confidence, path, count, "<f4")
-    return Cloud(rows[:, :3], fields, str(path))
+    return Cloud(rows[:, :3], fields, str(path), upright=True)
 
 # %% ../../../nbs/data/formats/kitti.ipynb #c2790829
 def write(path: Path, cloud: Cloud) -> None:

@@ -14,7 +14,7 @@ from ...core.errors import UserError
 from ...core.files import atomic
 from ..cloud import Cloud
 from .checks import check_count, damaged
-from .columns import guess_titles, records, to_cloud, to_columns
+from .columns import EVERYTHING, Wanted, given_titles, guess_titles, records, to_cloud, to_columns
 
 # %% ../../../nbs/data/formats/npy.ipynb #74cacae9
 def load_array(path: Path) -> np.ndarray:
@@ -27,7 +27,7 @@ def load_array(path: Path) -> np.ndarray:
         ) from error
 
 
-def read(path: Path) -> Cloud:
+def read(path: Path, wanted: Wanted = EVERYTHING) -> Cloud:
     """The points of a .npy file."""
     array = load_array(path)
     if array.dtype.names and array.ndim == 1:
@@ -35,13 +35,14 @@ def read(path: Path) -> Cloud:
     elif (
         array.ndim == 2 and array.shape[1] >= 3 and array.dtype.kind in "iuf" and array.shape[1] <= max(64, len(array))
     ):
-        columns = dict(zip(guess_titles(array), array.T))
+        titles = given_titles(path, wanted.columns, array.shape[1]) if wanted.columns else guess_titles(array)
+        columns = dict(zip(titles, array.T))
     else:
         raise UserError(
             f"{path} holds {array.dtype} of shape {array.shape}: save the points as an (n, 3 or more) array."
         )
     check_count(path, len(array), 0, len(array))
-    return to_cloud(path, columns)
+    return to_cloud(path, columns, wanted)
 
 
 def write(path: Path, cloud: Cloud) -> None:

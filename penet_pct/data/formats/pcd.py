@@ -19,7 +19,18 @@ from pypcd4 import Encoding, MetaData, PointCloud
 from ...core.files import atomic
 from ..cloud import COLOUR, Cloud
 from .checks import check_count, damaged
-from .columns import as_declared, fits, numeric, one_word, rest_of, to_cloud, to_columns, unused
+from penet_pct.data.formats.columns import (
+    EVERYTHING,
+    Wanted,
+    as_declared,
+    fits,
+    numeric,
+    one_word,
+    rest_of,
+    to_cloud,
+    to_columns,
+    unused,
+)
 
 # %% ../../../nbs/data/formats/pcd.ipynb #52434fb0
 _SHIFTS = {"red": 16, "green": 8, "blue": 0, "alpha": 24}
@@ -74,7 +85,7 @@ def _fields(path: Path, data: bytes, start: int, header: MetaData) -> dict[str, 
     return fields
 
 
-def read(path: Path) -> Cloud:
+def read(path: Path, wanted: Wanted = EVERYTHING) -> Cloud:
     """The points of a PCD file."""
     with path.open("rb") as file:
         header = _header(path, file)
@@ -91,7 +102,7 @@ def read(path: Path) -> Cloud:
             columns |= {channel: v for channel, v in channels.items() if channel in COLOUR or v.any()}
         elif not re.fullmatch(r"_(_\d+)?", name):
             columns[name] = values[:, 0] if values.shape[1] == 1 else values
-    return to_cloud(path, columns, header)
+    return to_cloud(path, columns, wanted, header)
 
 # %% ../../../nbs/data/formats/pcd.ipynb #5b38eee1
 def _pack_colour(cloud: Cloud, header: MetaData | None) -> Cloud:

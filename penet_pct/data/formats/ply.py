@@ -20,7 +20,18 @@ from ...core.errors import UserError
 from ...core.files import atomic
 from ..cloud import Cloud
 from .checks import check_count, damaged
-from .columns import as_declared, fits, numeric, one_word, records, rest_of, to_cloud, to_columns
+from penet_pct.data.formats.columns import (
+    EVERYTHING,
+    Wanted,
+    as_declared,
+    fits,
+    numeric,
+    one_word,
+    records,
+    rest_of,
+    to_cloud,
+    to_columns,
+)
 
 # %% ../../../nbs/data/formats/ply.ipynb #2124a0e3
 @dataclass(frozen=True)
@@ -77,7 +88,7 @@ def _read_text(path: Path, lines: list[bytes], element: PlyElement, skipped: int
     element.data = records({name: as_declared(table[:, at], element.dtype()[name]) for at, name in enumerate(names)})
 
 # %% ../../../nbs/data/formats/ply.ipynb #eef11bf2
-def read(path: Path) -> Cloud:
+def read(path: Path, wanted: Wanted = EVERYTHING) -> Cloud:
     """The points of a PLY file."""
     with path.open("rb") as file:
         ply, line = _header(path, file)
@@ -97,7 +108,7 @@ def read(path: Path) -> Cloud:
     others = [element for element in ply.elements if element is not points]
     columns = {name: points[name] for name in points.dtype().names if name not in _lists(points)}
     return to_cloud(
-        path, columns, Mesh(points.name, points.count, others, [*ply.comments, *points.comments], ply.obj_info)
+        path, columns, wanted, Mesh(points.name, points.count, others, [*ply.comments, *points.comments], ply.obj_info)
     )
 
 

@@ -19,7 +19,18 @@ from ...core.errors import UserError
 from ...core.files import atomic
 from ..cloud import COLOUR, Cloud
 from .checks import check_count, damaged, reading
-from .columns import AXES, guess_titles, our_names, rest_of, to_cloud, to_columns, unused
+from penet_pct.data.formats.columns import (
+    AXES,
+    EVERYTHING,
+    Wanted,
+    given_titles,
+    guess_titles,
+    our_names,
+    rest_of,
+    to_cloud,
+    to_columns,
+    unused,
+)
 from .numbers import MISSING, NUMBER, Dialect, cells_of, is_comment, parse_rows
 
 # %% ../../../nbs/data/formats/text.ipynb #a83508e7
@@ -149,7 +160,7 @@ def _typed(values: np.ndarray) -> np.ndarray:
         return next((whole for whole in candidates if (whole == values).all()), values)
 
 
-def read(path: Path) -> Cloud:
+def read(path: Path, wanted: Wanted = EVERYTHING) -> Cloud:
     """The points of a text file."""
     data = _text_of(path)
     if b"\0" in data[:_HEAD]:
@@ -162,9 +173,10 @@ def read(path: Path) -> Cloud:
         data = data[: layout.start] + later.sub(b"\n", data[layout.start :])
     table, words = parse_rows(data, dialect, path, layout.start)
     check_count(path, len(table) if count is None else count, len(table), len(table))
-    if not layout.titles and (dialect.words or _has_row_numbers(table)):
+    given = given_titles(path, wanted.columns, dialect.width) if wanted.columns and not layout.titles else None
+    if not layout.titles and not given and (dialect.words or _has_row_numbers(table)):
         raise UserError(f"{path} has names or row numbers in it: add a first line of titles, such as id,x,y,z,label.")
-    titles = layout.titles or _implied_titles(path, table)
+    titles = layout.titles or given or _implied_titles(path, table)
     names, columns = our_names(titles), dict[str, np.ndarray]()
     for at, title in enumerate(titles):
         values = words[:, dialect.words.index(at)] if at in dialect.words else table[:, at]
@@ -176,7 +188,7 @@ def read(path: Path) -> Cloud:
                     np.array(list(map(int, exact))) if all(re.fullmatch(r"-?\d{1,19}", v) for v in exact) else values
                 )
         columns[unused(title or f"column_{at + 1}", columns)] = values
-    return to_cloud(path, columns, layout)
+    return to_cloud(path, columns, wanted, layout)
 
 # %% ../../../nbs/data/formats/text.ipynb #ead06205
 def _quoted(word: str) -> str:
