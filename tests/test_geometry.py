@@ -11,10 +11,10 @@ from penet_pct.context.descriptors import DESCRIPTORS, describe
 from penet_pct.context.shape import local_shape
 from penet_pct.core.errors import UserError
 from penet_pct.geometry import fps, knn
-from penet_pct.geometry.sampling import canonical_fps
+from penet_pct.geometry.neighbors import plain_knn
+from penet_pct.geometry.sampling import canonical_fps, plain_fps
 from penet_pct.geometry.voxels import voxel_means, voxelize
 from penet_pct.reference.forest import dab, forest_labels, plain_descriptors
-from penet_pct.reference.geometry import plain_fps, plain_knn
 
 MAP = np.array([770_500.0, 6_277_500.0, 100.0])
 CLOUDS = {

@@ -7,7 +7,7 @@ from penet_pct.backbones.transformer import PatchEmbedding
 from penet_pct.core.errors import UserError
 from penet_pct.geometry.pyramid import pyramid
 from penet_pct.geometry.sampling import canonical_fps
-from penet_pct.pct_prompt.layers import neighbor_max
+from penet_pct.kernels.maxima import neighbor_max
 from penet_pct.pct_prompt.model import Inputs, PCTPrompt
 from penet_pct.reference.pct_prompt import direct_pct_prompt
 from penet_pct.training.dense_losses import cross_entropy, lovasz

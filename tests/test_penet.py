@@ -9,9 +9,10 @@ from torch.utils.data import default_collate
 from penet_pct import PENet
 from penet_pct.backbones.transformer import TransformerConfig
 from penet_pct.data.synthetic.shapes import shape
+from penet_pct.geometry.patches import unit_ball
 from penet_pct.penet.baselines import ProtoNet
 from penet_pct.penet.diffusion import DiffusionConfig, GatedLayer, PointDiffusion, mask
-from penet_pct.penet.learners import IntrinsicLearner, unit_ball
+from penet_pct.penet.learners import IntrinsicLearner
 from penet_pct.penet.pam import profiles
 from penet_pct.penet.prototypes import patch_shares, protogen
 from penet_pct.penet.task import Features, HeadConfig, segmentation_loss

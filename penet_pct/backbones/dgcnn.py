@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from .edgeconv import EdgeConv
 from ..core.errors import UserError
 from ..kernels.edgeconv import SLOPE
+from ..kernels.maxima import take
 
 # %% ../../nbs/backbones/dgcnn.ipynb #8c69d251
 def _canonical_order(points: Tensor) -> Tensor:
@@ -20,12 +21,6 @@ def _canonical_order(points: Tensor) -> Tensor:
     for _ in range(4):  # squaring modulo a prime scrambles them
         factors = (factors + 40503) ** 2 % 134217689
     return (points.detach().float().contiguous().view(torch.int32) * factors).sum(dim=2).argsort(dim=1)
-
-
-def _rows(x: Tensor, order: Tensor) -> Tensor:
-    """`x[b, order[b]]` for each cloud b."""
-    offsets = x.shape[1] * torch.arange(len(x), device=x.device)[:, None]
-    return x.flatten(0, 1).index_select(0, (order + offsets).flatten()).view(x.shape)
 
 # %% ../../nbs/backbones/dgcnn.ipynb #453fced1
 class DGCNN(nn.Module):
@@ -51,8 +46,8 @@ class DGCNN(nn.Module):
 
     def _features(self, points: Tensor) -> Tensor:
         order = _canonical_order(points)
-        x, levels = _rows(points, order), []
+        x, levels = take(points, order), []
         for block in self.blocks:
             levels.append(x := block(x))  # (B, n, width)
-        joined = _rows(torch.cat(levels, dim=2), order.argsort(dim=1))  # (B, n, 3 width), in the given order
+        joined = take(torch.cat(levels, dim=2), order.argsort(dim=1))  # (B, n, 3 width), in the given order
         return torch.cat([joined, self.mlp(joined.flatten(0, 1)).view(joined.shape)], dim=2)

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from ..backbones.transformer import set_max
+from ..kernels.maxima import set_max
 
 # %% ../../nbs/pct_prompt/generator.ipynb #563370b4
 class PromptGenerator(nn.Module):

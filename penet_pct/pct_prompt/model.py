@@ -16,11 +16,12 @@ from ..backbones.transformer import PointTransformer, TransformerConfig
 from ..core.config import Config
 from ..geometry.patches import Array
 from ..geometry.pyramid import Pyramid, PyramidConfig
+from ..kernels.maxima import neighbor_max
 from .baseline import TokenDecoder
-from .decoder import Head, PyramidDecoder
+from .decoder import PyramidDecoder, SegmentationHead
 from .drop import Interactions
 from .ffe import FFE
-from .layers import mlp, neighbor_max
+from .layers import mlp
 
 # %% ../../nbs/pct_prompt/model.ipynb #e79852bd
 class Switches(Config):
@@ -84,7 +85,7 @@ class PCTPrompt(nn.Module):
                 config.backbone, levels, blocks, prompted and config.generator, prompted and config.refiner, config.drop
             )
         self.decoder = PyramidDecoder(levels, width) if prompted else TokenDecoder(levels, width)
-        self.head = Head(config.stem, width, config.head, config.outputs, config.categories)
+        self.head = SegmentationHead(config.stem, width, config.head, config.outputs, config.categories)
 
     def forward(self, inputs: Inputs) -> Tensor:
         "-> (B, n, outputs)"

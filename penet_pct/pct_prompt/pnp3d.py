@@ -11,7 +11,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..geometry.pyramid import Level
-from .layers import NormReLU, mlp, neighbor_max
+from ..kernels.maxima import neighbor_max
+from .layers import NormReLU, mlp
 
 # %% ../../nbs/pct_prompt/pnp3d.ipynb #68d7b2e3
 def _edge_halves(layer: nn.Linear, x: Tensor) -> tuple[Tensor, Tensor]:

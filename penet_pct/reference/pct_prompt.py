@@ -12,21 +12,17 @@ import torch
 from torch import Tensor, nn
 
 from ..backbones.transformer import Layer, PatchEmbedding
-from ..pct_prompt.decoder import Head
-from ..pct_prompt.gsa import GSA
+from ..kernels.maxima import gather
+from ..pct_prompt.decoder import SegmentationHead
+from ..pct_prompt.gsa import plain_gsa
 from ..pct_prompt.pnp3d import PnP3D
 
 # %% ../../nbs/reference/pct_prompt.ipynb #9d8e104a
-def _gather(x: Tensor, indices: Tensor) -> Tensor:
-    "(B, n, C), (B, ...) -> (B, ..., C)"
-    return x[torch.arange(len(x), device=x.device).view(-1, *[1] * (indices.ndim - 1)), indices]
-
-
 def _farthest(xyz: Tensor, count: int) -> Tensor:
     "FPS from each cloud's first point."
     picks, distance = [xyz.new_zeros(len(xyz), dtype=torch.long)], torch.full_like(xyz[..., 0], torch.inf)
     for _ in range(count - 1):
-        distance = torch.minimum(distance, (xyz - _gather(xyz, picks[-1])[:, None]).square().sum(dim=2))
+        distance = torch.minimum(distance, (xyz - gather(xyz, picks[-1])[:, None]).square().sum(dim=2))
         picks.append(distance.argmax(dim=1))
     return torch.stack(picks, dim=1)
 
@@ -37,25 +33,15 @@ def _nearest(xyz: Tensor, queries: Tensor, k: int) -> Tensor:
 
 def _interpolate(x: Tensor, coarse: Tensor, fine: Tensor) -> Tensor:
     sources = _nearest(coarse, fine, 3)
-    nearness = 1 / ((_gather(coarse, sources) - fine[:, :, None]).square().sum(dim=3, keepdim=True) + 1e-10)
-    return (_gather(x, sources) * nearness).sum(dim=2) / nearness.sum(dim=2)
+    nearness = 1 / ((gather(coarse, sources) - fine[:, :, None]).square().sum(dim=3, keepdim=True) + 1e-10)
+    return (gather(x, sources) * nearness).sum(dim=2) / nearness.sum(dim=2)
 
 # %% ../../nbs/reference/pct_prompt.ipynb #ac1da322
-def _gsa(layer: GSA, f: Tensor, xyz: Tensor, chosen: Tensor, k: int, zoom: float) -> Tensor:
-    group, g = _nearest(xyz, _gather(xyz, chosen), k), torch.cat([f, xyz], dim=2)
-    d = _gather(g, group) - _gather(g, chosen)[:, :, None]  # (B, m, k, C + 3)
-    sigma = d.detach().std(dim=(1, 2, 3), correction=0, keepdim=True)
-    own = _gather(f, chosen)[:, :, None].expand(-1, -1, group.shape[2], -1)
-    x = torch.cat([layer.alpha * d / (sigma + 1e-5) + layer.beta, own], dim=3)
-    x = x + layer.position_out(layer.position_in(d[..., -3:].detach() * zoom).relu())
-    return layer.norm(layer.linear(x)).max(dim=2).values
-
-
 def _pnp3d(layer: PnP3D, f: Tensor, xyz: Tensor, k: int) -> Tensor:
     neighbors, halves = _nearest(xyz, xyz, k), []
     for linear, x in [(layer.local.places, xyz), (layer.local.features, f)]:
         own = x[:, :, None].expand(-1, -1, neighbors.shape[2], -1)
-        halves.append(linear(torch.cat([_gather(x, neighbors) - own, own], dim=3)))
+        halves.append(linear(torch.cat([gather(x, neighbors) - own, own], dim=3)))
     g = layer.local.norm(torch.cat(halves, dim=3)).max(dim=2).values
     U, V = layer.down(g).relu().chunk(2, dim=2)
     u, v = U.mean(dim=1, keepdim=True), V.mean(dim=2, keepdim=True)
@@ -79,7 +65,9 @@ def _layer(layer: Layer, x: Tensor) -> Tensor:
     return x + layer.mlp(layer.norm2(x))
 
 
-def _head(head: Head, stem: Tensor, y: Tensor, coarse: Tensor, xyz: Tensor, category: Tensor | None) -> Tensor:
+def _head(
+    head: SegmentationHead, stem: Tensor, y: Tensor, coarse: Tensor, xyz: Tensor, category: Tensor | None
+) -> Tensor:
     context = y.max(dim=1, keepdim=True).values.expand(-1, xyz.shape[1], -1)
     weight = torch.cat([head.own.weight, head.coarse.weight, head.context.weight], dim=1)
     x = torch.cat([stem, _interpolate(y, coarse, xyz), context], dim=2) @ weight.T
@@ -94,13 +82,15 @@ def direct_pct_prompt(model: Any, xyz: Tensor, features: Tensor, category: Tenso
     for j, (step, projection) in enumerate(zip(model.ffe.steps, model.ffe.projections)):
         chosen = _farthest(places[j], max(xyz.shape[1] // config.ratios[j], 2))
         zoom = 2 * (config.points / (1, *config.ratios)[j] / config.neighbors) ** 0.5
-        places.append(_gather(places[j], chosen))
-        g = _gsa(step.gsa, f, places[j], chosen, config.neighbors, zoom)
+        places.append(gather(places[j], chosen))
+        group = _nearest(places[j], places[-1], config.neighbors)
+        offsets = (gather(places[j], group) - places[-1][:, :, None]) * zoom
+        g = plain_gsa(step.gsa, f, places[j], chosen, group, offsets)
         f = step.fuse(torch.cat([g, _pnp3d(step.pnp, g, places[-1], config.neighbors)], dim=2))
         levels.append(projection(f))
 
-    centres = _gather(xyz, _farthest(xyz, config.patches))
-    tokens = _embed(backbone.patch, _gather(xyz, _nearest(xyz, centres, config.patch_size)) - centres[:, :, None])
+    centres = gather(xyz, _farthest(xyz, config.patches))
+    tokens = _embed(backbone.patch, gather(xyz, _nearest(xyz, centres, config.patch_size)) - centres[:, :, None])
     positions, after = backbone.position(centres), [tokens]
     for start, end, generator, refiner in zip([0, *talk.ends], talk.ends, talk.generators, talk.refiners):
         prompts = generator(levels)
