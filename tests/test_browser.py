@@ -2,8 +2,10 @@
 
 import io
 import shutil
+from unittest.mock import patch
 
 import numpy as np
+import plotly.graph_objects as go
 import pytest
 from PIL import Image
 from playwright.sync_api import sync_playwright
@@ -11,10 +13,11 @@ from playwright.sync_api import sync_playwright
 from penet_pct.data.cloud import Cloud
 from penet_pct.data.io import write_cloud
 from penet_pct.data.synthetic.rooms import room
-from penet_pct.plots.page import write_page
-from penet_pct.plots.scenes import animation
+from penet_pct.plots.page import Html, write_page
+from penet_pct.plots.scenes import animation, colourings, show, side_by_side
 
 CHROMIUM = shutil.which("chromium")
+LOCAL_BUTTONS = ("Download", "Zoom", "Pan", "Orbital", "Turntable", "Reset", "Autoscale", "Box Select", "Lasso")
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="chromium is not installed")
 
 
@@ -54,6 +57,29 @@ def painted(page):
     return [panel[np.ptp(panel, axis=1) > 20] for panel in panels]
 
 
+def assert_no_upload(page):
+    """Every figure's toolbar has only buttons that act on this machine."""
+    page.wait_for_selector(".modebar-btn", state="attached")
+    titles = set(page.eval_on_selector_all("button.modebar-btn", "all => all.map(button => button.dataset.title)"))
+    assert "Zoom" in titles and [title for title in titles if not title.startswith(LOCAL_BUTTONS)] == []
+    links = page.eval_on_selector_all(".plotly-graph-div a", "all => all.map(link => link.href)")
+    assert set(links) <= {"https://plotly.com/"}  # the logo, a plain link that only a config can hide
+
+
+def test_no_figure_offers_to_upload_however_it_is_shown(opened, tmp_path):
+    """A notebook draws a figure's JSON with the config that `show` adds, or with plotly's defaults."""
+    xyz, foreign = np.random.default_rng(0).random((9, 3)), go.Figure(go.Scatter(y=[1, 2]))
+    with patch("IPython.display.display") as display:
+        show(foreign)
+    shown = display.call_args.args[0]["application/vnd.plotly.v1+json"]
+    ours = [side_by_side({"a": (xyz, None)}), animation({"a": (xyz, None)}), colourings(xyz, {"z": xyz[:, 2]})]
+    live = [Html(figure.to_html(include_plotlyjs=False, full_html=False, auto_play=False)) for figure in ours]
+    live.append(Html(foreign.to_html(shown["config"], include_plotlyjs=False, full_html=False)))
+    page = opened(write_page(tmp_path / "figures.html", "Figures", [foreign, *live]))
+    page.wait_for_function("document.querySelectorAll('.modebar').length === 5")
+    assert_no_upload(page)
+
+
 def test_a_run_report_and_a_sweep_report_draw_their_scenes(cli, opened, tmp_path):
     sweep = tmp_path / "scenes.yaml"
     sweep.write_text(
@@ -66,7 +92,8 @@ def test_a_run_report_and_a_sweep_report_draw_their_scenes(cli, opened, tmp_path
     assert done.code == 0, done.err
     [run_report] = (tmp_path / "runs").glob("*/report.html")
     for report in (run_report, tmp_path / "runs/report.html"):
-        panels = painted(opened(report))
+        panels = painted(page := opened(report))
+        assert_no_upload(page)
         assert len(panels) == 2 and all(len(panel) > 500 for panel in panels), report
 
 
@@ -76,6 +103,7 @@ def test_a_view_page_draws_and_changes_its_colours(cli, opened, tmp_path):
     assert cli("view", tmp_path / "room.ply", "--out", tmp_path / "room.html").code == 0
     page = opened(tmp_path / "room.html")
     [by_class] = painted(page)
+    assert_no_upload(page)
     page.locator(".updatemenu-button", has_text="confidence").click()
     page.wait_for_selector(".colorbar")
     [by_confidence] = painted(page)

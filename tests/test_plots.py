@@ -94,3 +94,14 @@ def test_map_coordinates_keep_their_centimetres():
 def test_a_class_without_a_score_shows_no_number():
     axes = iou_bars({"method": {"car": 61.0, "pole": None, "wire": float("nan")}}).axes[0]
     assert [text.get_text() for text in axes.texts] == ["61", "", ""]
+
+
+@pytest.mark.parametrize("count", [1, 2, 6])
+def test_the_legend_of_the_bars_is_whole(count):
+    figure = iou_bars(
+        {f"method {n}, with a name that is much wider than its bars: mIoU 61.0": {"car": 61} for n in range(count)}
+    )
+    figure.png()
+    legend = figure.legends[0].get_window_extent()
+    assert all(figure.bbox.contains(*corner) for corner in legend.corners())
+    assert not legend.overlaps(figure.axes[0].get_window_extent())

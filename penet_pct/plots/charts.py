@@ -54,7 +54,9 @@ def iou_bars(scores: Mapping[str, Mapping[str, float | None]]) -> Canvas:
     axes.set(ylabel="IoU (%)", ylim=(0, 106), xlim=(-0.6, len(classes) - 0.4))
     axes.spines[["top", "right"]].set_visible(False)
     patches = [Patch(color=colour) for _, colour in zip(scores, cycle(PALETTE))]
-    figure.legend(patches, map(literal, scores), loc="outside upper center", ncols=min(len(scores), 4), frameon=False)
+    legend = figure.legend(patches, map(literal, scores), loc="outside upper center", frameon=False)
+    wide, high = legend.get_window_extent().size / figure.dpi  # inches
+    figure.set_size_inches(max(figure.get_figwidth(), wide + 0.3), 2.7 + high)
     return figure
 
 # %% ../../nbs/plots/charts.ipynb #0190fbc3
