@@ -2,6 +2,9 @@
 
 import csv
 import re
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import count, product
 from pathlib import Path
 
@@ -10,10 +13,12 @@ import pytest
 from scipy import stats
 
 from penet_pct.core.files import write_json
-from penet_pct.jobs.cells import Plan
+from penet_pct.core.locks import exclusive
+from penet_pct.core.ownership import RECORDS
 from penet_pct.jobs.definitions import read_sweep
 from penet_pct.jobs.intervals import Scored, paired_interval
-from penet_pct.jobs.report import results_markdown
+from penet_pct.jobs.report import report, results_markdown
+from penet_pct.jobs.sweep import cells, sweep
 
 NUMBER = count()
 
@@ -34,6 +39,15 @@ def add_runs(folder, miou, seeds=(0, 1, 2), folds=("S0", "S1"), luck=0.0, key=""
         write_json(
             run / "metrics.json", metrics(hardness + (miou + luck * (seed - 1)) / 100, fold + key) | (extra or {})
         )
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def markdown(folder, sweep):
+    """Without the spaces that line up the columns."""
+    return re.sub(" +", " ", results_markdown(folder, sweep))
 
 
 @pytest.fixture
@@ -60,7 +74,9 @@ def test_rows_have_our_figures_their_conditions_and_the_published_ones(tmp_path,
     assert r"30.0 $\pm$ 2.0 & 67.22$^\ddagger$ \\" in (folder / "tables/penet_iterations.tex").read_text(
         encoding="utf-8"
     )
-    assert "| 3 |  |  |  |  | not run | not run | not run | 68.07‡ |" in results_markdown(tmp_path, "penet_iterations")
+    text = markdown(tmp_path, "penet_iterations")
+    assert text.startswith("*protocol: clean; data set: kitti; preset: laptop*")
+    assert "| 3 | | not run | not run | not run | 68.07‡ |" in text
 
 
 @pytest.mark.parametrize(
@@ -85,9 +101,8 @@ def test_a_verdict_needs_paired_units_and_seeds(tmp_path, first, third, verdict)
     add_runs(tmp_path, iterations=1, **first)
     if third:
         add_runs(tmp_path, iterations=3, **third)
-    assert re.findall(r"M = 2 is best \|.*?\| ([a-z ]+) \|", results_markdown(tmp_path, "penet_iterations")) == [
-        verdict
-    ]
+    [line] = [line for line in markdown(tmp_path, "penet_iterations").splitlines() if "M = 2 is best" in line]
+    assert f"| {verdict} |" in line
 
 
 @pytest.mark.parametrize("shared, verdict", [(False, "supported"), (True, "within noise")])
@@ -116,7 +131,7 @@ def test_claims_are_judged_in_each_setting_and_only_where_they_speak(tmp_path, t
 
     for dataset, verdict in {"s3dis": "supported", "folder": "not run"}.items():
         add_runs(tmp_path / dataset, 55, folds=["S1"], n_way=6, k_shot=1, protocol="legacy", dataset=dataset)
-        assert f"| {verdict} |" in results_markdown(tmp_path / dataset, "penet_ways").splitlines()[-1]
+        assert f"| {verdict} |" in markdown(tmp_path / dataset, "penet_ways").splitlines()[-1]
 
 
 def test_a_claim_about_one_fold_reads_that_fold(tmp_path, tables):
@@ -141,8 +156,8 @@ def test_sweeps_can_share_one_folder_of_runs(tmp_path):
     for miou, changed in {40: {}, 31: {"iterations": 1}, 33: {"iterations": 3}, 21: {"push": False}}.items():
         add_runs(tmp_path, miou, **usual | changed)
     for name, wanted in {"penet_iterations": ["31.0", "40.0", "33.0"], "penet_push_pull": ["21.0", "40.0"]}.items():
-        text = results_markdown(tmp_path, name)
-        assert re.findall(r"laptop \| 3 \| ([\d.]+)", text) == wanted and "Run with k_shot 5." in text
+        text = markdown(tmp_path, name)
+        assert re.findall(r"(?m)^\| [^|]+ \| ([\d.]+) ±", text) == wanted and "Run with k_shot 5." in text
 
 
 def test_any_two_methods_get_a_paired_interval_and_their_names_stay_text(tmp_path, tables):
@@ -159,9 +174,9 @@ def test_any_two_methods_get_a_paired_interval_and_their_names_stay_text(tmp_pat
 
 def test_a_file_given_to_a_sweep_fills_its_own_row(tmp_path, tables):
     given = {"point_bert": "bert.pth", "seed": 0, "preset": "smoke"}
-    cells = Plan(read_sweep("pct_weights")[1], tmp_path, given).cells()
-    assert [cell.config.weights for cell in cells[::2]] == ["", "diffusion", "bert.pth"]
-    assert cells[-1].folder.name == "pretraining=Point-BERT,method=pct_prompt,seed=0"
+    runs = cells(read_sweep("pct_weights")[1], tmp_path, given)
+    assert [run.config.weights for run in runs[::2]] == ["", "diffusion", "bert.pth"]
+    assert runs[-1].folder.name == "pretraining=Point-BERT,method=pct_prompt,seed=0"
 
     content = read_sweep("pct_weights")[1].model_dump()
     write_json(
@@ -169,6 +184,72 @@ def test_a_file_given_to_a_sweep_fills_its_own_row(tmp_path, tables):
     )
     add_runs(tmp_path, 30, folds=[""], weights="bert.pth", method="transformer")
     assert [row["pretraining"] for row in tables(tmp_path, "own")[0] if row["seeds"]] == ["Point-BERT"]
+
+
+@pytest.mark.parametrize("name", ["report.html", "tables/FewShot.csv", "tables/FewShot_gaps.tex"])
+@pytest.mark.parametrize("reported", [False, True])
+def test_a_file_of_the_users_is_not_replaced(tmp_path, cli, name, reported):
+    add_runs(tmp_path, 30)
+    if reported:
+        report(tmp_path)
+        add_runs(tmp_path, 30, seeds=[3])
+        report(tmp_path)
+    (own := tmp_path / name).parent.mkdir(exist_ok=True)
+    own.write_text("mine", encoding="utf-8")
+    add_runs(tmp_path, 30, seeds=[4])
+    before, outcome = contents(tmp_path), cli("report", tmp_path)
+    assert outcome.code == 2 and own.name in outcome.err and outcome.err.count("\n") == 1
+    assert contents(tmp_path) == before
+    report(tmp_path, overwrite=True)
+    assert own.read_text(encoding="utf-8") != "mine"
+
+
+@pytest.mark.parametrize("edited", ["report.html", "tables/FewShot.tex"])
+def test_a_report_with_no_record_as_in_0_2_0_is_renewed_and_no_edit_is_lost(tmp_path, cli, edited):
+    add_runs(tmp_path, 30)
+    report(tmp_path)
+    for records in list(tmp_path.rglob(RECORDS)):
+        shutil.rmtree(records)
+    mine = (tmp_path / edited).read_bytes() + b"my note"
+    (tmp_path / edited).write_bytes(mine)
+    code, kept = (0, "report-0.2.0.html") if edited == "report.html" else (2, edited)
+    assert cli("report", tmp_path).code == cli("report", tmp_path).code == code
+    assert (tmp_path / kept).read_bytes() == mine
+
+
+def test_a_folder_that_another_command_is_writing_is_refused(tmp_path):
+    add_runs(tmp_path, 30)
+    with exclusive(tmp_path), ThreadPoolExecutor() as other:
+        for command in partial(report, tmp_path), partial(sweep, "penet_iterations", tmp_path, {"preset": "smoke"}):
+            assert "Another command" in str(other.submit(command).exception())
+    assert not list(tmp_path.glob("*.*"))
+
+
+def test_a_sweep_refuses_a_users_page_before_it_runs(tmp_path, cli):
+    (tmp_path / "report.html").write_text("mine", encoding="utf-8")
+    outcome = cli("sweep", "penet_iterations", "--out", tmp_path, "-p", "preset", "smoke")
+    assert outcome.code == 2 and "--overwrite" in outcome.err and list(contents(tmp_path).values()) == [b"mine"]
+
+
+@pytest.mark.parametrize(
+    "text, words",
+    [
+        ("axes: {k_shot: [1]}\naxes: {n_way: [2]}", "Line 3 repeats the key axes of line 2"),
+        ("axes:\n  size:\n    1: {k_shot: 1}\n    '1': {k_shot: 5}", "Line 5 repeats the key 1 of line 4"),
+        ("claims: [{text: a, better: {dl: on, dl: off}, than: 1}]", "Line 2 repeats the key dl"),
+        ("parameters: {<<: {k_shot: 1, k_shot: 5}}", "repeats the key k_shot"),
+    ],
+)
+def test_a_repeated_key_is_refused(tmp_path, cli, text, words):
+    (file := tmp_path / "own.yaml").write_text(f"experiment: few_shot\n{text}", encoding="utf-8")
+    outcome = cli("sweep", file, "--out", tmp_path / "out")
+    assert outcome.code == 2 and words in outcome.err and outcome.err.count("\n") == 1
+
+
+def test_a_merged_key_may_be_overridden(tmp_path):
+    text = "experiment: few_shot\naxes: {size: {a: &a {k_shot: 1, n_way: 2}, b: {<<: *a, k_shot: 5}}}"
+    (file := tmp_path / "own.yaml").write_text(text, encoding="utf-8")
+    assert read_sweep(file)[1].axes["size"]["b"] == {"k_shot": 5, "n_way": 2}
 
 
 def test_mistakes_are_one_line(tmp_path, cli):

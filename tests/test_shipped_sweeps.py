@@ -13,16 +13,16 @@ import nbformat
 import pytest
 
 from penet_pct.core.files import read_json
-from penet_pct.jobs.cells import Plan
 from penet_pct.jobs.definitions import read_sweep
 from penet_pct.jobs.execution import in_kernel, in_kernels
 from penet_pct.jobs.notebooks import shipped
+from penet_pct.jobs.sweep import cells as sweep_cells
 
 NAMES = list(shipped("sweep", ".yaml"))
 
 
 def cells(name, out, **given):
-    return Plan(read_sweep(name)[1], Path(out), given).cells()
+    return sweep_cells(read_sweep(name)[1], Path(out), given)
 
 
 def table(folder, name):

@@ -37,7 +37,7 @@ def is_among(value: object, wanted: object) -> bool:
 
     return plain(value) in map(plain, wanted if isinstance(wanted, list) else [wanted])
 
-# %% ../../nbs/jobs/definitions.ipynb #aeb15b0c
+# %% ../../nbs/jobs/definitions.ipynb #4ad29e6a
 class Claim(Config):
     """That one row scores higher than some others, or than a number."""
 
@@ -74,6 +74,10 @@ class Sweep(Config):
         """Each parameter that differs between cells, with the axis that sets it."""
         return {name: axis for axis in self.axes for values in self.choices(axis).values() for name in values}
 
+    def files(self, given: Mapping[str, Any]) -> dict[str, str]:
+        """The inputs among a user's parameters."""
+        return {name: str(given[name]) for name in self.inputs if name in given}
+
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         varied = self.varied()
@@ -106,12 +110,23 @@ def input_name(value: object) -> str:
     """The input that a value such as `$checkpoint` stands for; otherwise empty."""
     return value[1:] if isinstance(value, str) and re.fullmatch(r"\$\w+", value) else ""
 
-# %% ../../nbs/jobs/definitions.ipynb #68055ece
+# %% ../../nbs/jobs/definitions.ipynb #aa9e613e
+class _Loader(yaml.SafeLoader):
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node, lines = super().compose_mapping_node(anchor), dict[str, int]()
+        for key, _ in node.value:
+            name, line = "<<" if key.value == "<<" else label(self.construct_object(key)), key.start_mark.line + 1
+            if name in lines:
+                raise UserError(f"Line {line} repeats the key {key.value} of line {lines[name]}: keep one of them.")
+            lines[name] = line
+        return node
+
+# %% ../../nbs/jobs/definitions.ipynb #aad6de87
 def read_sweep(name: str | Path) -> tuple[str, Sweep]:
     """The name and content of a shipped sweep, or of the file at this path."""
     path = find("sweep", ".yaml", name)
     try:
-        content = yaml.safe_load(path.read_bytes())
+        content = yaml.load(path.read_bytes(), _Loader)
         if not isinstance(content, dict):
             raise UserError("It must hold keys such as experiment and axes.")
         sweep = Sweep.parse(content)

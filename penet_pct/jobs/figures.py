@@ -15,21 +15,21 @@ import numpy as np
 from plotly.graph_objects import Figure
 
 from .results import CONDITIONS, Results, Row
-from .tables import row_name
-from .verdicts import describe
+from .tables import describe, row_name
 from ..plots.palette import PALETTE
 from ..plots.pictures import Canvas, literal
 from ..plots.scenes import side_by_side
 
 # %% ../../nbs/jobs/figures.ipynb #4efc3012
 def _dots(results: Results, rows: list[Row], metric: str) -> Canvas:
-    figure = Canvas(8, 1.1 + 0.3 * len(rows))
+    names = [literal(row_name(results, row)) for row in rows]
+    figure = Canvas(max(8, 4 + max(map(len, names)) / 13), 1.1 + 0.3 * len(rows))
     axes = figure.subplots()
     for place, row in enumerate(rows):
         scores = row.scores(metric)
         axes.plot(scores, [place] * len(scores), "o", color=PALETTE[0], alpha=0.5)
         axes.plot(mean(scores), place, "|", color="black", markersize=14)
-    axes.set_yticks(range(len(rows)), [literal(row_name(results, row)) for row in rows])
+    axes.set_yticks(range(len(rows)), names)
     axes.set(ylim=(len(rows) - 0.5, -0.5), xlabel=literal(results.sweep.metrics[metric]))
     axes.set_title(literal("; ".join(dict.fromkeys(row.conditions for row in rows))), fontsize="medium")
     return figure

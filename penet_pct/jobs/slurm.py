@@ -10,6 +10,7 @@ import re
 import sys
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +30,7 @@ class Cluster(Config):
     cpus: int | None = Field(default=None, ge=1)  # by default four for each GPU
     memory: str | None = Field(default=None, pattern=r"^\d+[KMGTkmgt]?[Bb]?$")
     time: int = Field(default=240, ge=5)  # minutes; a job is requeued 90 seconds before they are up
-    jobs: int | None = None  # the most that may run at once
+    jobs: int = Field(default=1, ge=1)  # the most that may run at once; 1 leaves it to submitit
 
     @field_validator("time", mode="before")
     @classmethod
@@ -50,7 +51,7 @@ class Cluster(Config):
             "cpus_per_task": self.cpus or 4 * (self.gpus or 0),
             "slurm_mem": self.memory and self.memory.upper().removesuffix("B"),
             "timeout_min": self.time,
-            "slurm_array_parallelism": self.jobs,
+            "slurm_array_parallelism": self.jobs > 1 and self.jobs,
         }
         return {name: value for name, value in options.items() if value}
 
@@ -63,12 +64,11 @@ class _Job:
 
     def __call__(self) -> Exception | None:
         try:
-            try:
+            # Pre-emption ends the kernel first. To report that would end the wait for the requeued job.
+            with suppress(KernelDied):
                 in_kernel(self.task)
-            except (
-                KernelDied
-            ):  # pre-emption ends the kernel first; to report that would end the wait for the requeued job
-                in_kernel(self.task)
+                return None
+            in_kernel(self.task)
         except Exception as error:
             return error
         return None
@@ -99,17 +99,12 @@ def on_slurm(
             jobs = executor.submit_array([_Job(task) for task in tasks])
             waiting |= zip(jobs, tasks)
             array = jobs[0].job_id.partition("_")[0]
-            print(
-                f"Submitted job {array} with {len(jobs)} of the tasks. It goes on if this command ends.",
-                file=sys.stderr,
-            )
+            print(f"Submitted job {array}, an array of {len(jobs)}. It goes on if this command ends.", file=sys.stderr)
             # "any", not "ok": a cell whose stage has failed should start, and say why it cannot finish.
             executor.update_parameters(slurm_dependency=f"afterany:{array}")
     except RuntimeError as error:
         reason = " ".join(str(error).split()).rstrip(".")
-        raise UserError(
-            f"Slurm did not take the jobs ({reason}): check the options, and run this where sbatch works."
-        ) from None
+        raise UserError(f"Slurm refused the jobs ({reason}): check the options, and that sbatch works here.") from None
     while waiting:
         time.sleep(1)
         for job in [job for job in waiting if job.done()]:
