@@ -5,8 +5,8 @@
 Without FOLDER, it says where to obtain the data.
 """
 
+from penet_pct.data.benchmarks.benchmark import main
 from penet_pct.data.benchmarks.s3dis import S3DIS
-from penet_pct.data.benchmarks.script import main
 
 if __name__ == "__main__":
     main(S3DIS, "s3dis")

@@ -5,8 +5,8 @@
 Without FOLDER, it says where to obtain the data.
 """
 
+from penet_pct.data.benchmarks.benchmark import main
 from penet_pct.data.benchmarks.scannet import SCANNET
-from penet_pct.data.benchmarks.script import main
 
 if __name__ == "__main__":
     main(SCANNET, "scannet")

@@ -6,7 +6,7 @@ Without FOLDER, it says where to obtain the data.
 """
 
 from penet_pct.data.benchmarks.attmpti import SCANNET_BLOCKS
-from penet_pct.data.benchmarks.script import main
+from penet_pct.data.benchmarks.benchmark import main
 
 if __name__ == "__main__":
     main(SCANNET_BLOCKS, "scannet_blocks")

@@ -5,8 +5,8 @@
 Without FOLDER, it says where to obtain the data.
 """
 
-from penet_pct.data.benchmarks.script import main
-from penet_pct.data.benchmarks.semanticposs import SEMANTICPOSS
+from penet_pct.data.benchmarks.benchmark import main
+from penet_pct.data.benchmarks.outdoors import SEMANTICPOSS
 
 if __name__ == "__main__":
     main(SEMANTICPOSS, "semanticposs")

@@ -5,7 +5,7 @@
 Without FOLDER, it says where to obtain the data.
 """
 
-from penet_pct.data.benchmarks.script import main
+from penet_pct.data.benchmarks.benchmark import main
 from penet_pct.data.benchmarks.shapenet import SHAPENET55
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from penet_pct.core.errors import UserError
 from penet_pct.data.classes import read_classes, read_folds
-from penet_pct.data.formats import numbers
+from penet_pct.data.formats import text as text_format
 from penet_pct.data.io import find_scans, read_cloud, write_labelled
 
 HEADER = "x,y,z,intensity,label\n"
@@ -102,12 +102,12 @@ def test_missing_values_are_nan_and_a_header_alone_is_no_points(tmp_path):
 @given(st.lists(st.tuples(st.floats(), st.sampled_from(["r", ".0f", ".3f", ".9f", "+.4f", ".6e"])), min_size=1))
 def test_the_parser_agrees_with_python_to_the_last_bit(values):
     words = [repr(value) if style == "r" else format(value, style) for value, style in values]
-    table, _ = numbers.parse_rows("\n".join(words).encode(), numbers.Dialect(1), Path("scan.txt"))
-    np.testing.assert_array_equal(table[:, 0], [float(word) for word in words])
+    (column,) = text_format.parse_rows("\n".join(words).encode(), text_format.Dialect(1), Path("scan.txt"))
+    np.testing.assert_array_equal(column.astype(float), [float(word) for word in words])
 
 
 def test_pieces_join_up_and_a_late_mistake_gets_its_line(tmp_path, monkeypatch):
-    monkeypatch.setattr(numbers, "_PIECE", 100)
+    monkeypatch.setattr(text_format, "_PIECE", 100)
     text = "".join(f"{n} 0.5 -1\n" for n in range(500))
     assert read_text(tmp_path, text + "# half way\n" + text).xyz[:, 0].tolist() == list(range(500)) * 2
     with pytest.raises(UserError, match="line 501: '1.2.3'"):

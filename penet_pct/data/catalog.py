@@ -23,8 +23,8 @@ SCENE_BENCHMARKS = {
     "scannet": "scannet:SCANNET",
     "s3dis_blocks": "attmpti:S3DIS_BLOCKS",
     "scannet_blocks": "attmpti:SCANNET_BLOCKS",
-    "semanticposs": "semanticposs:SEMANTICPOSS",
-    "dales": "dales:DALES",
+    "semanticposs": "outdoors:SEMANTICPOSS",
+    "dales": "outdoors:DALES",
 }
 SHAPE_BENCHMARKS = {"shapenetpart": "shapenet:SHAPENETPART", "shapenet55": "shapenet:SHAPENET55"}
 _SCENES, _SHAPES = ("folder", *GENERATORS, *SCENE_BENCHMARKS), ("folder", "shapes", *SHAPE_BENCHMARKS)

@@ -43,34 +43,24 @@ def _read_room(files: list[Path]) -> Cloud:
     return Cloud(rows[:, :3], {"label": rows[:, 6], **dict(zip(COLOUR, rows[:, 3:6].T))}, str(files[0]))
 
 
-def _rooms(folder: Path, prefix: str, title: str) -> dict[str, list[Path]]:
-    rooms = defaultdict(list)
-    for path in find(folder, f"{prefix}*_block_*.npy", title):
+def _sources(folder: Path, prefix: str = "Area_") -> list[Source]:
+    rooms, of_s3dis = defaultdict(list), prefix == "Area_"
+    for path in find(folder, f"{prefix}*_block_*.npy", f"blocks of {'S3DIS' if of_s3dis else 'ScanNet'}"):
         rooms[path.stem.rpartition("_block_")[0]].append(path)
-    return rooms
-
-
-def _s3dis_sources(folder: Path) -> list[Source]:
-    rooms = _rooms(folder, "Area_", "blocks of S3DIS")
     return [
-        Source(name, name, s3dis.split_of(name), partial(_read_room, files), files) for name, files in rooms.items()
-    ]
-
-
-def _scannet_sources(folder: Path) -> list[Source]:
-    rooms = _rooms(folder, "scene", "blocks of ScanNet")
-    return [
-        Source(name, scannet.place_of(name), "train", partial(_read_room, files), files)
+        Source(
+            name, name if of_s3dis else scannet.place_of(name), s3dis.split_of(name), partial(_read_room, files), files
+        )
         for name, files in rooms.items()
     ]
 
 
 _OBTAIN = "Make blocks_bs1_s1 with the preprocessing scripts of https://github.com/Na-Z/attMPTI"
-S3DIS_BLOCKS = replace(s3dis.S3DIS, title="S3DIS (attMPTI's blocks)", obtain=_OBTAIN, sources=_s3dis_sources)
+S3DIS_BLOCKS = replace(s3dis.S3DIS, title="S3DIS (attMPTI's blocks)", obtain=_OBTAIN, sources=_sources)
 SCANNET_BLOCKS = replace(
     scannet.SCANNET,
     title="ScanNet (attMPTI's blocks)",
     obtain=_OBTAIN,
-    sources=_scannet_sources,
+    sources=lambda folder: _sources(folder, "scene"),
     classes=SCANNET_CLASSES,
 )

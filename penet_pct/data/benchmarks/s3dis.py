@@ -15,7 +15,7 @@ from ...core.errors import UserError
 from .benchmark import Benchmark, find, matches, numbered
 from ..cloud import COLOUR, Cloud
 from ..formats.checks import reading
-from ..formats.numbers import Dialect, parse_rows
+from ..formats.text import Dialect, parse_rows
 from ..prepare import Source
 
 # %% ../../../nbs/data/benchmarks/s3dis.ipynb #8c061af3
@@ -40,11 +40,11 @@ def read_object(path: Path) -> np.ndarray:
     with reading(path):
         data = path.read_bytes()
         try:
-            return parse_rows(data, Dialect(6), path)[0]
+            return np.column_stack(parse_rows(data, Dialect(6), path))
         except UserError:
             if len(data) - len(data.translate(None, _STRAY)) != 1:
                 raise
-            return parse_rows(data.translate(_MENDED), Dialect(6), path)[0]
+            return np.column_stack(parse_rows(data.translate(_MENDED), Dialect(6), path))
 
 # %% ../../../nbs/data/benchmarks/s3dis.ipynb #75d90e92
 def _code(path: Path) -> int:

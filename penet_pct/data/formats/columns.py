@@ -156,10 +156,7 @@ def to_columns(cloud: Cloud) -> dict[str, np.ndarray]:
 
 def records(columns: Mapping[str, np.ndarray]) -> np.ndarray:
     """Columns as one structured array."""
-    result = np.empty(len(next(iter(columns.values()))), [(name, values.dtype) for name, values in columns.items()])
-    for name, values in columns.items():
-        result[name] = values
-    return result
+    return np.rec.fromarrays(list(columns.values()), [(name, values.dtype) for name, values in columns.items()])
 
 
 def one_word(columns: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:

@@ -63,11 +63,11 @@ def _fields(path: Path, data: bytes, start: int, header: MetaData) -> dict[str, 
     dtype, count = header.build_dtype(), header.points
     names = dtype.names or ()
     if header.data == Encoding.ASCII:
-        from penet_pct.data.formats.numbers import Dialect, parse_rows
+        from penet_pct.data.formats.text import Dialect, parse_rows
 
-        table, _ = parse_rows(data, Dialect(len(names)), path, start)
-        check_count(path, count, len(table), len(table))
-        columns = [as_declared(table[:, at], dtype[name]) for at, name in enumerate(names)]
+        table = parse_rows(data, Dialect(len(names)), path, start)
+        check_count(path, count, len(table[0]), len(table[0]))
+        columns = [as_declared(table[at], dtype[name]) for at, name in enumerate(names)]
     else:
         body = data[start:]
         packed, size = (0, len(body)) if header.data == Encoding.BINARY or not count else struct.unpack("<II", body[:8])

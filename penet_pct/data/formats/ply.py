@@ -76,16 +76,16 @@ def _read_binary(path: Path, file: BinaryIO, element: PlyElement, order: str) ->
 
 
 def _read_text(path: Path, lines: list[bytes], element: PlyElement, skipped: int) -> None:
-    from penet_pct.data.formats.numbers import Dialect, parse_rows
+    from penet_pct.data.formats.text import Dialect, parse_rows
 
     check_count(path, element.count, 0, len(lines))
     if _lists(element):
         element._read(io.StringIO(b"".join(lines).decode()), True, "=", False)
         return
     names = element.dtype().names
-    table, _ = parse_rows(b"".join([b"\n" * skipped, *lines]), Dialect(len(names)), path)
-    check_count(path, element.count, 0, len(table))
-    element.data = records({name: as_declared(table[:, at], element.dtype()[name]) for at, name in enumerate(names)})
+    table = parse_rows(b"".join([b"\n" * skipped, *lines]), Dialect(len(names)), path)
+    check_count(path, element.count, 0, len(table[0]))
+    element.data = records({name: as_declared(table[at], element.dtype()[name]) for at, name in enumerate(names)})
 
 # %% ../../../nbs/data/formats/ply.ipynb #eef11bf2
 def read(path: Path, wanted: Wanted = EVERYTHING) -> Cloud:
