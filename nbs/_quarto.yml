@@ -14,7 +14,6 @@ format:
 
 website:
   title: penet_pct
-  page-navigation: true
   navbar:
     background: "#0072B2"
     foreground: white
@@ -42,11 +41,13 @@ website:
           - penet/task.ipynb
           - penet/baselines.ipynb
           - penet/prototypes.ipynb
+          - penet/mixing.ipynb
           - penet/pam.ipynb
           - penet/pcm.ipynb
           - penet/model.ipynb
-          - pct_prompt/baseline.ipynb
           - geometry/pyramid.ipynb
+          - pct_prompt/layers.ipynb
+          - pct_prompt/baseline.ipynb
           - pct_prompt/gsa.ipynb
           - pct_prompt/pnp3d.ipynb
           - pct_prompt/ffe.ipynb
@@ -55,6 +56,7 @@ website:
           - pct_prompt/drop.ipynb
           - pct_prompt/decoder.ipynb
           - pct_prompt/model.ipynb
+      - glossary.ipynb
       - {section: Tutorials, contents: "tutorials/**"}
       - {section: Manual, contents: "manual/**"}
       - {section: Experiments, contents: "experiments/**"}

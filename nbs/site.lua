@@ -1,4 +1,10 @@
--- Two repairs to the pages of the site.
+-- Repairs to the pages of the site.
+
+-- Links name a heading as JupyterLab does, in the heading's own case. Quarto's anchors are in lower case.
+function Link(link)
+  link.target = link.target:gsub("^([^:#]*)(#.+)$", function(page, anchor) return page .. anchor:lower() end)
+  return link
+end
 
 -- MathML has no \tag, and the papers' equation numbers should show.
 function Math(math)

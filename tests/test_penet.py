@@ -10,13 +10,14 @@ from penet_pct import PENet
 from penet_pct.backbones.transformer import TransformerConfig
 from penet_pct.data.synthetic.shapes import shape
 from penet_pct.geometry.patches import unit_ball
+from penet_pct.kernels.block_cache import BlockCache
 from penet_pct.penet.baselines import ProtoNet
 from penet_pct.penet.diffusion import DiffusionConfig, GatedLayer, PointDiffusion, mask
 from penet_pct.penet.learners import IntrinsicLearner
-from penet_pct.penet.pam import profiles
+from penet_pct.penet.pam import plain_channel_attention, profiles
 from penet_pct.penet.prototypes import patch_shares, protogen
 from penet_pct.penet.task import Features, HeadConfig, segmentation_loss
-from penet_pct.reference.penet import plain_channel_attention, plain_protogen, toy_task
+from penet_pct.reference.penet import plain_protogen, toy_task
 from penet_pct.training.loop import Schedule, fit
 
 SWITCHES = [dict(zip(("dl", "pam", "pcm"), values)) for values in product([True, False], repeat=3)]
@@ -26,8 +27,8 @@ SWITCHES += [{"push": False}, {"pull": False}, {"iterations": 3}, {"channel_spec
 def test_remembered_quantiles_are_those_of_the_block_at_hand():
     torch.manual_seed(0)
     blocks = torch.randint(3, (40, 8, 2)).float()  # so few values that plain sums would often agree
-    for count in (4, 2, 4):
-        found = profiles(blocks, blocks[:2], 2, HeadConfig(width=2, quantiles=count)).query
+    for count, cache in product((4, 2, 4), (None, BlockCache())):
+        found = profiles(blocks, blocks[:2], 2, HeadConfig(width=2, quantiles=count), cache).query
         torch.testing.assert_close(found, blocks.mT.sort().values.unflatten(2, (count, -1)).mean(3))
         found.zero_()  # what a caller does with them must not reach the next
 
@@ -96,9 +97,8 @@ def test_the_whole_model_agrees_with_the_equations_in_plain_loops():
 
     def assimilate(layer, prototype, query_block, support_blocks):  # Eq. 6 to 10, and 11 to 15
         key = layer.w_k(torch.stack([profile(block) for block in support_blocks]).mean(0))
-        return prototype + layer.mlp(
-            plain_channel_attention(layer.w_q(profile(query_block)), key, layer.w_v(prototype))
-        )
+        _, update = plain_channel_attention(layer.w_q(profile(query_block)), key, layer.w_v(prototype))
+        return prototype + layer.mlp(update)
 
     starts = zip(
         prototypes(support.intrinsic, support.xyz, task.mask.float()),

@@ -2,6 +2,7 @@
 
 import json
 import re
+from itertools import pairwise
 from pathlib import Path
 
 import yaml
@@ -29,6 +30,30 @@ def test_every_link_leads_to_a_file():
     assert [(path.name, target) for path, target in found if not (path.parent / target).exists()] == []
 
 
+def anchors(path):
+    """The anchors that JupyterLab gives to a notebook's headings, and that site.lua turns into Quarto's.
+
+    The two treat punctuation and leading digits differently, so a heading that has those cannot be linked to.
+    """
+    prose = re.sub(r"```.*?```", "", text(path, "markdown"), flags=re.S)
+    return [heading.replace(" ", "-") for heading in re.findall(r"^#{2,} +([A-Za-z][\w -]*?) *$", prose, re.M | re.A)]
+
+
+def test_every_anchor_is_spelt_as_its_heading_is():
+    found = [
+        (path, target, anchor)
+        for path in PAGES
+        for target, anchor in re.findall(r"\]\(([\w./-]*)#([^)]+)\)", text(path, "markdown"))
+    ]
+    assert len(found) > 5
+    broken = [
+        f"{path.relative_to(NBS)}: {target}#{anchor}"
+        for path, target, anchor in found
+        if anchor not in anchors(path.parent / target if target else path)
+    ]
+    assert broken == [], "write a link to `## The plain form` as #The-plain-form"
+
+
 def test_the_code_named_for_each_equation_is_where_the_index_says():
     named = [(name.strip("`"), target) for name, target in links(text(NBS / "index.ipynb", "markdown")) if "`" in name]
     assert len(named) > 20
@@ -37,8 +62,19 @@ def test_the_code_named_for_each_equation_is_where_the_index_says():
             assert re.search(rf"^ *(def|class) {part}\b", text(NBS / target, "code"), re.M), (name, target)
 
 
+def reading_path():
+    section = text(NBS / "index.ipynb", "markdown").split("## The reading path")[1].split("\n## ")[0]
+    return [target for _, target in links(section)]
+
+
 def test_the_sidebar_follows_the_reading_path():
     sidebar = yaml.safe_load((NBS / "_quarto.yml").read_text(encoding="utf-8"))["website"]["sidebar"]["contents"]
     [listed] = [entry["contents"] for entry in sidebar if "Reading path" in str(entry)]
-    path = text(NBS / "index.ipynb", "markdown").split("## The reading path")[1].split("\n## ")[0]
-    assert listed == [target for _, target in links(path) if not target.startswith("tutorials/")]
+    assert listed == [page for page in reading_path() if not page.startswith("tutorials/")]
+
+
+def test_each_page_of_the_reading_path_links_to_the_next():
+    for page, following in pairwise(reading_path()):
+        if not page.startswith("tutorials/"):  # they are copied out of the package, and link only to each other
+            _, target = links(text(NBS / page, "markdown").split("**Next:**")[1])[0]
+            assert ((NBS / page).parent / target).resolve() == (NBS / following).resolve(), page

@@ -38,16 +38,22 @@ def test_a_tutorial_reads_without_running_and_links_only_to_what_is_copied(name)
     assert set(re.findall(r"\]\(([^)]+)\)", text)) <= set(TUTORIALS)
 
 
-@pytest.mark.parametrize("name", TUTORIALS[:2])
-def test_each_folded_solution_is_marked_correct(name, monkeypatch, capsys):
+@pytest.mark.parametrize(
+    ("name", "parameters"), [(TUTORIALS[0], {}), (TUTORIALS[0], {"k_shot": 5}), (TUTORIALS[1], {})]
+)
+def test_each_folded_solution_is_marked_correct(name, parameters, monkeypatch, capsys):
     monkeypatch.setenv("PENET_PCT_PRESET", "smoke")
     names, marking, solutions = {}, "", 0
     for cell in cells(name):
         if cell.cell_type == "code":
             exec(marking := cell.source, names)
+            if "parameters" in cell.metadata.get("tags", []):
+                names |= parameters
         elif solution := re.search(r"Solution</summary>\s*```python\n(.*?)```", cell.source, re.S):
             assert capsys.readouterr().out.endswith("Not answered yet.\n")
             exec(solution[1] + marking, names)
             assert capsys.readouterr().out == "Correct.\n", solution[1]
             solutions += 1
     assert solutions >= 4
+    if parameters:
+        assert names["task"].mask.shape[1] == parameters["k_shot"]

@@ -35,7 +35,7 @@ class GSA(nn.Module):
         self.linear, self.norm = nn.Linear(2 * before + 3, after, bias=False), NormReLU(after)
 
     def forward(self, f: Tensor, xyz: Tensor, level: Level) -> Tensor:
-        "The finer level's features (B, n, before) and places (B, n, 3) -> (B, m, after)"
+        "The finer level's features (B, n, before) and positions (B, n, 3) -> (B, m, after)"
         w_d, w_f = self.linear.weight.split([len(self.alpha), f.shape[2]], dim=1)
         g = torch.cat([f, xyz], dim=2)
         a = F.linear(g, w_d * self.alpha)  # (B, n, after)

@@ -10,17 +10,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..backbones.edgeconv import edge_halves
 from ..geometry.pyramid import Level
 from ..kernels.maxima import neighbor_max
 from .layers import NormReLU, mlp
 
 # %% ../../nbs/pct_prompt/pnp3d.ipynb #68d7b2e3
-def _edge_halves(layer: nn.Linear, x: Tensor) -> tuple[Tensor, Tensor]:
-    "What a point adds as a neighbour, and what it adds as the centre."
-    w1, w2 = layer.weight.chunk(2, dim=1)
-    return F.linear(x, w1), F.linear(x, w2 - w1)
-
-
 class LocalContext(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -31,8 +26,8 @@ class LocalContext(nn.Module):
     def forward(self, f: Tensor, level: Level) -> Tensor:
         "(B, m, C) -> (B, m, C)"
         with torch.autocast("cuda" if f.is_cuda else "cpu", enabled=False):  # 16 bits cannot tell near places apart
-            of_places = _edge_halves(self.places, level.xyz)
-        neighbor, centre = (torch.cat(pair, dim=2) for pair in zip(of_places, _edge_halves(self.features, f)))
+            of_places = edge_halves(self.places, level.xyz)
+        neighbor, centre = (torch.cat(pair, dim=2) for pair in zip(of_places, edge_halves(self.features, f)))
         return self.norm(neighbor_max(neighbor, level.neighbors) + centre)
 
 # %% ../../nbs/pct_prompt/pnp3d.ipynb #9583b831

@@ -13,7 +13,7 @@ from .task import Head, Task, cosine_logits
 
 # %% ../../nbs/penet/baselines.ipynb #2f41b041
 def masked_means(features: Tensor, mask: Tensor) -> Tensor:
-    """(N·K, n, D) and (N, K, n) -> (N, K, D). A block with no such point gives zero, which turns no prototype."""
+    """(N·K, n, D) and (N, K, n) -> (N, K, D). A block in which `mask` selects nothing gives zeros."""
     weights = mask.float() / mask.sum(-1, keepdim=True).clamp_min(1)
     return (weights.flatten(0, 1)[:, None] @ features).view(*mask.shape[:2], -1)
 

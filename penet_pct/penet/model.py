@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from .mixing import PACE, Projection
-from .pam import PAM, Profiles, profiles
+from .pam import PAM, SORTED, Profiles, profiles
 from .pcm import calibration_loss
 from .prototypes import patch_shares, prototype_set
 from .task import Head, HeadConfig, Task, cosine_logits, segmentation_loss
@@ -37,10 +37,8 @@ class PENet(Head):
     @torch.no_grad()
     def prepare(self, task: Task) -> Task:
         def stream(support: Tensor, query: Tensor, xyz: Tensor, shares: Tensor) -> Stream:
-            return Stream(
-                prototype_set(support, xyz, shares, self.config.seeds),
-                profiles(query, support, len(shares), self.config),
-            )
+            prototypes = prototype_set(support, xyz, shares, self.config.seeds)
+            return Stream(prototypes, profiles(query, support, len(shares), self.config, task.cache or SORTED))
 
         intrinsic = stream(task.support.intrinsic, task.query.intrinsic, task.support.xyz, task.mask.float())
         if not self.config.dl:  # the intrinsic stream must then guide itself
@@ -52,12 +50,8 @@ class PENet(Head):
         """P_i and P_d, each (Q, N + 1, D), before PAM and after each of its iterations."""
         intrinsic, diffusion = task.summary or self.prepare(task).summary
         p_i = self.project_intrinsic(intrinsic.prototypes).expand(len(task.query.xyz), -1, -1)
-        p_d = (
-            self.project_diffusion(diffusion.prototypes).expand_as(p_i)
-            if self.project_diffusion
-            else torch.zeros_like(p_i)
-        )
-        return self.pam(p_i, p_d, intrinsic.profiles, diffusion.profiles)
+        p_d = self.project_diffusion(diffusion.prototypes) if self.project_diffusion else torch.zeros_like(p_i)
+        return self.pam(p_i, p_d.expand_as(p_i), intrinsic.profiles, diffusion.profiles)
 
     def fuse(self, task: Task) -> Tensor:
         """Eq. 16: (Q, N + 1, D)."""
@@ -74,6 +68,5 @@ class PENet(Head):
         if not self.config.pcm:
             return loss
         support = self.project_intrinsic.direction(task.support.intrinsic)
-        return loss + self.config.calibration_weight * calibration_loss(
-            support, task.support_labels(), fused, sharpness
-        )
+        calibration = calibration_loss(support, task.support_labels(), fused, sharpness)
+        return loss + self.config.calibration_weight * calibration

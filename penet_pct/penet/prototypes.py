@@ -27,11 +27,8 @@ def protogen(features: Tensor, xyz: Tensor, weights: Tensor, seeds: int) -> Tens
 # %% ../../nbs/penet/prototypes.ipynb #e87cdb74
 def prototype_set(features: Tensor, xyz: Tensor, shares: Tensor, seeds: int) -> Tensor:
     """(N·K, m, D), (N·K, m, 3) and each item's share in its block's class (N, K, m) -> (N + 1, D)."""
-    features, xyz, shares = (
-        features.reshape(len(shares), -1, features.shape[-1]),
-        xyz.reshape(len(shares), -1, 3),
-        shares.flatten(1),
-    )
+    features, xyz = (x.reshape(len(shares), -1, x.shape[-1]) for x in (features, xyz))  # a class's K blocks as one
+    shares = shares.flatten(1)
     background = protogen(features.flatten(0, 1), xyz.flatten(0, 1), 1 - shares.flatten(), seeds)
     return torch.stack([background, *(protogen(*own, seeds) for own in zip(features, xyz, shares))])
 

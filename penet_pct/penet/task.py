@@ -34,6 +34,7 @@ class Task(NamedTuple):
     mask: Tensor  # (N, K, n): whether each support point is of its block's class
     query: Features  # Q blocks
     summary: Any = None  # whatever the head's `prepare` adds
+    cache: Any = None  # the loader's `BlockCache`, with which `prepare` can skip the blocks that it has seen
 
     def support_labels(self) -> Tensor:
         """(N·K, n): 1 to N where a point is marked, and 0, the background, elsewhere."""

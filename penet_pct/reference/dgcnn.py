@@ -18,7 +18,7 @@ from ..backbones.edgeconv import plain_edgeconv
 # %% ../../nbs/reference/dgcnn.ipynb #ca4f205f
 def _convolutions(layer: Any, edges: Tensor) -> Tensor:
     """The network h of an `EdgeConv`: (B, n, k, 2C) -> (B, n, k, width)."""
-    edges = edges.permute(0, 3, 1, 2).contiguous()
+    edges = edges.permute(0, 3, 1, 2)
     for linear, norm in ((layer.first, layer.first_norm), (layer.second, layer.second_norm)):
         edges = F.conv2d(edges, linear.weight[..., None, None])
         edges = F.batch_norm(edges, norm.running_mean, norm.running_var, norm.weight, norm.bias, norm.training)
