@@ -13,10 +13,14 @@ from typing import Any
 # %% ../nbs/package.ipynb #a722b7db
 _HOMES = {
     "Cloud": "data.cloud",
+    "FewShot": "training.few_shot",
     "PCTPrompt": "pct_prompt.model",
     "PENet": "penet.model",
     "UserError": "core.errors",
+    "create_model": "training.factory",
     "label": "tools.label",
+    "load_dataset": "training.factory",
+    "load_episode": "training.factory",
     "predict": "tools.predict",
     "read_cloud": "data.io",
     "score": "tools.score",

@@ -5,9 +5,8 @@ import sys
 import numpy as np
 import pytest
 
-from penet_pct.core.cache import cache_entries, cached
+from penet_pct.core.cache import ArrayStore, cache_entries, cached
 from penet_pct.core.files import atomic
-from penet_pct.core.store import ArrayStore
 
 
 @pytest.fixture(autouse=True)

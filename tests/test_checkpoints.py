@@ -11,7 +11,7 @@ from penet_pct.backbones.checkpoints import read_backbone
 from penet_pct.backbones.transformer import PointTransformer, TransformerConfig
 from penet_pct.core.errors import UserError
 from penet_pct.training.scene_segmentation import SceneSegmentation
-from penet_pct.training.weights import save_weights
+from penet_pct.training.stages import save_weights
 
 CONFIG = TransformerConfig(width=12, depth=2, heads=2)
 FAMILIES = {  # top key, prefix, the patches' width, tokens, and weights to be skipped

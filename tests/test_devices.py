@@ -7,10 +7,11 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from nbformat.v4 import new_code_cell, new_notebook
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from penet_pct.jobs.execution import in_kernel, script
+from penet_pct.jobs.execution import in_kernel
 from penet_pct.timing.steps import SETUPS
 from penet_pct.training import loading
 from penet_pct.training.devices import on_threads
@@ -89,9 +90,11 @@ def test_a_gpus_workers_make_the_batches_that_a_cpu_makes_in_line(name, tmp_path
 
 
 def test_a_notebook_that_the_command_runs_can_start_loader_workers():
-    code = "from penet_pct.training.loading import batches\nprint(list(batches(abs, range(-2, 0), workers=1)))"
+    cell = new_code_cell(
+        "from penet_pct.training.loading import batches\nprint(list(batches(abs, [-2, -1], workers=1)))"
+    )
     executed = []
-    in_kernel(lambda kernel: executed.append(kernel.execute(script(code), {})))
+    in_kernel(lambda kernel: executed.append(kernel.execute(new_notebook(cells=[cell]), {})))
     assert "[2, 1]\n" in [output.get("text") for output in executed[0].cells[-1].outputs]
 
 

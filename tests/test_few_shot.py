@@ -18,16 +18,16 @@ from penet_pct.jobs.audit import CONDITIONS, HEADS
 from penet_pct.jobs.probe import as_model, probe
 from penet_pct.penet.baselines import ProtoNet
 from penet_pct.penet.learners import ball_patches
-from penet_pct.training.diffusion import PretrainDiffusion
 from penet_pct.training.few_shot import FewShot
 from penet_pct.training.loop import Trainer
 from penet_pct.training.meta import METHODS, MetaTraining, count_episodes
+from penet_pct.training.pretraining import PretrainDiffusion
 
 NOTEBOOK = str(files("penet_pct.experiments") / "few_shot.ipynb")
 
 
 def smoke(**settings):
-    return FewShot.resolve({"out": "unused", "preset": "smoke", **settings})
+    return FewShot.resolve({"preset": "smoke", **settings})
 
 
 def scores(config):
@@ -192,7 +192,7 @@ def test_the_paper_preset_takes_a_step_of_each_stage():
     from penet_pct.penet.diffusion import PointDiffusion
     from penet_pct.penet.task import Features, Task, segmentation_loss
 
-    config = FewShot.resolve({"out": "unused", "preset": "paper"})
+    config = FewShot(preset="paper")
     config.__dict__["source"] = config.source.model_copy(update={"preset": "smoke"})
     training: MetaTraining = config.scoring.training
     assert (training.schedule.steps, training.schedule.rate(5000), training.head.width) == (40_000, 5e-4, 384)
@@ -204,9 +204,7 @@ def test_the_paper_preset_takes_a_step_of_each_stage():
         learner, lambda m, b: segmentation_loss(m.classify(b[0]), b[1]), training.intrinsic.schedule, (points, labels)
     )
 
-    shapes = PretrainDiffusion.resolve({"out": "unused", "preset": "paper"}).stage.model_copy(
-        update={"preset": "smoke", "batch": 2}
-    )
+    shapes = PretrainDiffusion(preset="paper").stage.model_copy(update={"preset": "smoke", "batch": 2})
     diffusion = PointDiffusion(shapes.model)
     assert takes_a_step(diffusion, PointDiffusion.loss, training.schedule, shapes.batch_at(0))
 

@@ -11,8 +11,7 @@ from penet_pct.core.errors import UserError
 from penet_pct.core.files import read_json
 from penet_pct.training import loop
 from penet_pct.training.loop import Schedule, fit
-from penet_pct.training.stages import Compute
-from penet_pct.training.weights import load_weights
+from penet_pct.training.stages import Compute, load_frozen
 
 HERE = Path(__file__).parent
 
@@ -65,7 +64,7 @@ def test_two_processes_count_each_item_once_and_score_as_one_does(alone, tmp_pat
     one, two = read_json(alone / "toy.json"), read_json(tmp_path / "toy.json")
     assert two["processes"] == 2 and two["given"] == one["given"] and len(two["given"]) == 7
     model = network()
-    load_weights(model, tmp_path / "toy.safetensors")
+    load_frozen(model, tmp_path / "toy.safetensors")
     assert losses(model) == two["trained"]
     assert sum(two["trained"]) < sum(two["given"]) / 2
 

@@ -10,8 +10,10 @@ import nbformat
 import pytest
 import toy_experiment
 
+from penet_pct.core.errors import UserError
 from penet_pct.core.files import read_json, write_json
 from penet_pct.jobs import execution
+from penet_pct.jobs.notebooks import parameters_cell, shipped
 
 
 @pytest.fixture(autouse=True)
@@ -79,3 +81,30 @@ def test_the_catalogue_needs_no_torch():
     code = "import sys; from penet_pct.jobs.catalogue import catalogue; print(catalogue(), 'torch' in sys.modules)"
     listed = subprocess.run([sys.executable, "-X", "utf8", "-c", code], capture_output=True, encoding="utf-8").stdout
     assert listed.endswith("False\n") and "k_shot = 1" in listed and "push only, pull only, both" in listed
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "few_shot",
+        "benchmark_audit",
+        "pretrain_intrinsic",
+        "pretrain_diffusion",
+        "scene_segmentation",
+        "part_segmentation",
+    ],
+)
+def test_a_parameters_cell_is_what_its_class_declares(name):
+    cells = nbformat.read(shipped("experiment", ".ipynb")[name], 4).cells
+    [cell] = [cell for cell in cells if "parameters" in cell.metadata.get("tags", [])]
+    assert cell.source == parameters_cell(name), "Call penet_pct.jobs.notebooks.write_parameters()"
+
+
+def test_a_kernel_calls_a_function_and_reports_its_mistake():
+    def work(kernel):
+        kernel.call(write_json, Path("it's.json"), {"a": 'quo"ted\n'})
+        kernel.call(read_json, "absent.json")
+
+    with pytest.raises(UserError, match="Cannot read absent.json"):
+        execution.in_kernel(work)
+    assert read_json("it's.json") == {"a": 'quo"ted\n'}

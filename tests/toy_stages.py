@@ -11,8 +11,7 @@ from penet_pct.core.files import write_json
 from penet_pct.training import loop
 from penet_pct.training.devices import evaluate, is_main, processes
 from penet_pct.training.loop import Schedule, fit
-from penet_pct.training.stages import Stage
-from penet_pct.training.weights import save_weights
+from penet_pct.training.stages import Stage, save_weights
 
 
 def network():

@@ -7,13 +7,13 @@ __all__ = ['GENERATORS', 'SCENES', 'SHAPES', 'builtin_scenes', 'builtin_shapes']
 
 # %% ../../nbs/data/builtin.ipynb #4c940a6d
 from functools import partial
-from importlib import import_module
 
 from ..core.config import Preset
 from .cloud import Cloud
 from .dataset import Dataset, Shapes
 from .prepare import Source, prepare
 from .prepare_shapes import prepare_shapes
+from .synthetic import airborne, rooms, shapes, streets
 
 # %% ../../nbs/data/builtin.ipynb #2e88a935
 GENERATORS = {"rooms": "room", "streets": "street", "airborne": "tile"}
@@ -37,7 +37,7 @@ def _seeds(train: int, test: int) -> dict[int, str]:
 # %% ../../nbs/data/builtin.ipynb #3e3423f1
 def builtin_scenes(kind: str, preset: Preset) -> Dataset:
     """Generated "rooms", "streets" or "airborne" tiles."""
-    module = import_module(f"penet_pct.data.synthetic.{kind}")
+    module = {"rooms": rooms, "streets": streets, "airborne": airborne}[kind]
     train, test, density = _AIRBORNE_SMOKE if (kind, preset) == ("airborne", "smoke") else SCENES[preset]
     sources = []
     for seed, split in _seeds(train, test).items():
@@ -57,15 +57,15 @@ def builtin_scenes(kind: str, preset: Preset) -> Dataset:
 
 def builtin_shapes(preset: Preset) -> Shapes:
     """Generated shapes with parts, equally many of each category."""
-    module, (train, test, points) = import_module("penet_pct.data.synthetic.shapes"), SHAPES[preset]
+    train, test, points = SHAPES[preset]
 
     def read(seed: int) -> Cloud:
-        xyz, parts, _ = module.shape(seed, points)
+        xyz, parts, _ = shapes.shape(seed, points)
         return Cloud(xyz, {"label": parts})
 
-    categories = list(module.PARTS)  # the seeds take them in turn
+    categories = list(shapes.PARTS)  # the seeds take them in turn
     sources = [
         Source(str(seed), categories[seed % len(categories)], split, partial(read, seed))
         for seed, split in _seeds(train, test).items()
     ]
-    return prepare_shapes("shapes", sources, module.PARTS, code=[module.__name__], settings=points, synthetic=True)
+    return prepare_shapes("shapes", sources, shapes.PARTS, code=[shapes.__name__], settings=points, synthetic=True)

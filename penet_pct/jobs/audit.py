@@ -6,21 +6,17 @@
 __all__ = ['CONDITIONS', 'HEADS', 'BenchmarkAudit', 'audit', 'gains_chart']
 
 # %% ../../nbs/jobs/audit.ipynb #0ff3500b
-from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
-from pydantic import Field, PositiveInt
-
-from ..core.config import Preset
-from ..core.files import read_json
+from ..core.config import like
 from ..data.episodes import Leaks
 from .intervals import Scored, paired_interval
 from ..plots.palette import PALETTE
 from ..plots.pictures import Canvas
 from ..training.few_shot import FewShot
 from ..training.meta import EpisodeScoring
-from ..training.runs import Experiment
+from ..training.pretraining import PENetExperiment
 from ..training.stages import Stage
 
 # %% ../../nbs/jobs/audit.ipynb #d4f08632
@@ -32,23 +28,19 @@ CONDITIONS = {
 HEADS = ("protonet", "penet", "literal PAM")
 
 # %% ../../nbs/jobs/audit.ipynb #17ef8a18
-class BenchmarkAudit(Experiment):
+class BenchmarkAudit(PENetExperiment):
     """The parameters of `benchmark_audit`. They mean what they do in `few_shot`."""
 
-    fold: str = "S0"
-    n_way: PositiveInt = 2
-    k_shot: PositiveInt = 1
-    block_size: float = Field(default=0, ge=0)
-    meta_steps: int = Field(ge=0)
-    test_episodes: PositiveInt
-
-    @classmethod
-    def preset_values(cls, preset: Preset, given: Mapping[str, Any]) -> dict[str, Any]:
-        return {name: FewShot.preset_values(preset, given)[name] for name in ("meta_steps", "test_episodes")}
+    fold: str = like(FewShot, "fold")
+    n_way: int = like(FewShot, "n_way")
+    k_shot: int = like(FewShot, "k_shot")
+    block_size: float = like(FewShot, "block_size")
+    meta_steps: int = like(FewShot, "meta_steps")
+    test_episodes: int = like(FewShot, "test_episodes")
 
     @cached_property
     def few_shot(self) -> FewShot:
-        return FewShot.resolve(self.model_dump())
+        return FewShot.of(self)
 
     def stage(self, head: str, leaks: Leaks) -> EpisodeScoring:
         if head == "literal PAM":
@@ -71,10 +63,8 @@ def audit(config: BenchmarkAudit) -> list[dict[str, Any]]:
     """For each head and leak: the mIoU, its gain over no leak, and that gain's 95% margin over episodes."""
     rows = []
     for head in HEADS:
-        scores = {
-            name: Scored.of(read_json(config.stage(head, leaks).ensure(config.compute) / "scores.json"))
-            for name, leaks in CONDITIONS.items()
-        }
+        stages = {name: config.stage(head, leaks) for name, leaks in CONDITIONS.items()}
+        scores = {name: Scored.of(stage.scores(config.compute)) for name, stage in stages.items()}
         for name, scored in scores.items():
             gain = paired_interval([[(scored, scores["none"])]])
             rows.append({"head": head, "leak": name, "miou": scored.miou, "gain": gain.gap, "margin": gain.margin})
@@ -88,15 +78,8 @@ def gains_chart(rows: list[dict[str, Any]]) -> Canvas:
     for number, (head, colour) in enumerate(zip(HEADS, PALETTE)):
         own = [row for row in rows if row["head"] == head and row["leak"] in leaks]
         places = [leaks.index(row["leak"]) + 0.27 * (number - 1) for row in own]
-        axes.bar(
-            places,
-            [row["gain"] for row in own],
-            0.27,
-            yerr=[row["margin"] for row in own],
-            color=colour,
-            label=head,
-            capsize=2,
-        )
+        gains, margins = [row["gain"] for row in own], [row["margin"] for row in own]
+        axes.bar(places, gains, 0.27, yerr=margins, color=colour, label=head, capsize=2)
     axes.axhline(0, color="black", linewidth=0.8)
     axes.set_xticks(range(len(leaks)), leaks)
     axes.set(xlabel="open leak", ylabel="mIoU gained over the clean protocol")

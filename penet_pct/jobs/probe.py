@@ -16,7 +16,7 @@ from torch import Tensor
 
 from ..core.errors import UserError
 from ..core.progress import progress
-from ..data.episodes import Episode, Episodes, Leaks
+from ..data.episodes import Episodes, Leaks
 from .intervals import Interval, Scored, paired_interval
 from ..penet.task import Task
 from ..training.devices import to_device
@@ -55,13 +55,6 @@ def _answer(model: Model, support: np.ndarray, mask: np.ndarray, query: np.ndarr
         )
     return (answer.argmax(-1) if answer.ndim == 3 else answer).long().numpy()
 
-
-def _inputs(fold: Fold, episode: Episode) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Support, mask, query and the query's labels."""
-    (support, marked), (query, labels) = (fold.blocks.samples(draws)[:2] for draws in (episode.support, episode.query))
-    mask = episode.mask(marked)
-    return support.reshape(*mask.shape, -1), mask, query, episode.targets(labels)
-
 # %% ../../nbs/jobs/probe.ipynb #392edaa8
 def probe(
     model: Model, fold: Fold | None = None, *, n_way: int = 2, k_shot: int = 1, episodes: int = 30, seed: int = 0
@@ -74,7 +67,7 @@ def probe(
     )
     changed, counts = [], []
     for index in progress(range(episodes), "Probing"):
-        support, mask, query, truth = _inputs(fold, clean[index])
+        support, mask, query, truth, _ = clean.points(index)
         answer = _answer(model, support, mask, query)
         marked_first, targets_first = np.argsort(~mask, kind="stable"), np.argsort(truth == 0, kind="stable")
         reordered = _answer(
@@ -90,7 +83,7 @@ def probe(
                 np.mean(_answer(model, support, mask, np.roll(query, 1, 0)) != np.roll(answer, 1, 0)),
             ]
         )
-        *question, dense_truth = _inputs(fold, dense[index])
+        *question, dense_truth, _ = dense.points(index)
         pairs = ((dense_truth, _answer(model, *question)), (truth, answer))
         counts.append([episode_counts(clean[index], *pair, fold.scored) for pair in pairs])
     leaky, honest = (Scored.of(summarise(part, fold.scored_names)) for part in np.swapaxes(counts, 0, 1))

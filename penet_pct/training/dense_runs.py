@@ -10,15 +10,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import NonNegativeInt, model_validator
+from pydantic import Field, model_validator
 
 from ..backbones.checkpoints import read_backbone
-from ..core.config import Preset
+from ..core.config import Preset, like
 from ..core.errors import UserError
 from ..core.files import fingerprint
 from ..pct_prompt.model import ModelConfig, Switches
-from .diffusion import pretrain_backbone
-from .recipes import METHODS, Domain, default_steps, network_class, network_config
+from ..pct_prompt.presets import PRESETS, Domain
+from .pretraining import diffusion_stage
+from .recipes import METHODS, network_class, network_config
 from .runs import Experiment
 from .stages import Stage
 
@@ -34,8 +35,8 @@ class DenseStage(Stage):
     steps: int
 
     def needs(self) -> list[Stage]:
-        diffusion = self.weights == "diffusion"
-        return [pretrain_backbone(self.network.backbone, self.preset, self.seed)] if diffusion else []
+        backbone = {"transformer": self.network.backbone}
+        return [diffusion_stage(self.preset, self.seed, backbone)] if self.weights == "diffusion" else []
 
     def weights_file(self) -> str:
         return str(self.needs()[0].ensure() / "encoder.safetensors") if self.needs() else self.weights
@@ -49,20 +50,26 @@ class DenseStage(Stage):
 
 # %% ../../nbs/training/dense_runs.ipynb #7a964868
 class DenseExperiment(Experiment, Switches):
-    method: str = "pct_prompt"
-    weights: str = ""
-    steps: NonNegativeInt
-    baseline: bool = False
+    method: str = Field(default="pct_prompt", description="pct_prompt, transformer, or your own as module:Class")
+    transformer: bool = like(Switches, "transformer", "false leaves the FFE branch alone")
+    ffe: bool = like(Switches, "ffe", "false leaves the plain Transformer")
+    generator: bool = like(Switches, "generator", "send prompts to the Transformer")
+    refiner: bool = like(Switches, "refiner", "refine the pyramid with the tokens; with neither, the two are added")
+    drop: bool = like(Switches, "drop", "remove the prompts after each block")
+    interactions: int = like(Switches, "interactions", "N, the number of blocks; 0 is the plain Transformer")
+    weights: str = Field(default="", description="the Transformer's start: nothing, diffusion (ours), or a file")
+    steps: int = Field(ge=0, description="training steps")
+    baseline: bool = Field(default=False, description="also train the plain Transformer, and show it beside")
 
     @classmethod
-    def task(cls, dataset: str) -> Domain:
+    def domain(cls, dataset: str) -> Domain:
         "Which of the paper's three settings a data set gets."
         return "indoors" if dataset.lower().startswith(("s3dis", "scannet", "rooms")) else "outdoors"
 
     @classmethod
     def preset_values(cls, preset: Preset, given: Mapping[str, Any]) -> dict[str, Any]:
-        task = cls.task(str(given.get("dataset", "")))
-        return {"steps": default_steps(preset, task), "interactions": network_config(preset, task).interactions}
+        setting = PRESETS[preset][cls.domain(str(given.get("dataset", "")))]
+        return {"steps": setting.steps, "interactions": setting.network.interactions}
 
     @model_validator(mode="after")
     def _network_exists(self) -> Self:
@@ -79,7 +86,7 @@ class DenseExperiment(Experiment, Switches):
             switches = {"interactions": 0}
         elif not self.generator:
             switches["drop"] = True
-        return network_config(self.preset, self.task(self.dataset), **switches)
+        return network_config(self.preset, self.domain(self.dataset), **switches)
 
     def stage_fields(self) -> dict[str, dict[str, Any]]:
         "The fields of a `DenseStage` for each network to train, by title: the baseline, and last the run's own."
@@ -103,6 +110,5 @@ class DenseExperiment(Experiment, Switches):
         self.stage_fields()
 
     def shared_stages(self) -> list[Stage]:
-        if self.weights != "diffusion":
-            return []
-        return [pretrain_backbone(self.network(plain=False).backbone, self.preset, self.seed)]
+        backbone = {"transformer": self.network(plain=False).backbone}
+        return [diffusion_stage(self.preset, self.seed, backbone)] if self.weights == "diffusion" else []

@@ -17,18 +17,17 @@ from torch import Tensor
 
 from ..core.config import import_object
 from ..core.errors import UserError, unknown
-from ..core.files import digest, write_json
+from ..core.files import digest, read_json, write_json
 from ..data.episodes import Episode, Episodes, Leaks
 from ..penet.task import Head, HeadConfig, Task
-from .devices import device, evaluate, is_main, to_device
+from .devices import evaluate, is_main, to_device
 from .diffusion import DiffusionTraining
-from .features import CONTEXT, SCALE, FrozenFeatures, ImportedEncoder
+from .features import FrozenFeatures, ImportedEncoder
 from .intrinsic import IntrinsicTraining
 from .loading import Workers
 from .loop import History, Schedule, TrainingSetup
 from .metrics import confusion, overlap
-from .stages import Compute, Stage
-from .weights import load_weights, save_weights
+from .stages import Compute, Stage, load_frozen, save_trained
 
 # %% ../../nbs/training/meta.ipynb #2dedb94a
 METHODS = {
@@ -98,7 +97,7 @@ class MetaTraining(Stage):
     seed: int
 
     def code(self) -> list[str]:
-        return [__name__, head_class(self.method).__module__, *([CONTEXT, SCALE] if "context" in self.streams else [])]
+        return [__name__, head_class(self.method).__module__]
 
     def needs(self) -> list[Stage]:
         learners = {"intrinsic": self.intrinsic, "diffusion": self.diffusion}
@@ -116,17 +115,9 @@ class MetaTraining(Stage):
         return FrozenFeatures(self.intrinsic, self.diffusion, self.streams, compute, self.both_ways)
 
     def training_episodes(self) -> Episodes:
-        fold = self.intrinsic.data
+        fold, n_way = self.intrinsic.data, min(self.n_way, len(self.intrinsic.data.base))
         return Episodes(
-            fold.blocks,
-            fold.base,
-            "train",
-            min(self.n_way, len(fold.base)),
-            self.k_shot,
-            self.leaks,
-            seed=self.seed,
-            draws=self.draws,
-            augmented=True,
+            fold.blocks, fold.base, "train", n_way, self.k_shot, self.leaks, self.seed, self.draws, augmented=True
         )
 
     def test_episodes(self, seed: int) -> Episodes:
@@ -159,14 +150,10 @@ class MetaTraining(Stage):
             setup = self.setup(head, frozen := self.frozen())
             validate = partial(self._novel_score, frozen) if self.leaks.selection else None
             history = setup.fit(folder, seed=self.seed, title="Meta-training", validate=validate, validations=10)
-        if is_main():
-            save_weights(head, folder / "head.safetensors")
-            write_json(folder / "history.json", history)
+        save_trained(folder, history, head=head)
 
     def trained(self, compute: Compute | None = None) -> Head:
-        head = self.model()
-        load_weights(head, self.ensure(compute) / "head.safetensors")
-        return head.to(device()).eval().requires_grad_(False)
+        return load_frozen(self.model(), self.ensure(compute) / "head.safetensors")
 
 # %% ../../nbs/training/meta.ipynb #e5fc20fe
 class EpisodeScoring(Stage):
@@ -177,6 +164,9 @@ class EpisodeScoring(Stage):
 
     def code(self) -> list[str]:
         return self.training.code()
+
+    def scores(self, compute: Compute | None = None) -> dict[str, Any]:
+        return read_json(self.ensure(compute) / "scores.json")
 
     def run(self, folder: Path) -> None:
         fold, episodes = self.training.intrinsic.data, self.training.test_episodes(self.training.seed)

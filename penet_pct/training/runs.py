@@ -12,12 +12,12 @@ import shutil
 from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Self, TypeVar, get_args
+from typing import Any, Self, TypeVar
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from ..core.config import Config, Preset
-from ..core.errors import UserError, unknown
+from ..core.config import Config, Preset, known_preset
+from ..core.errors import UserError
 from ..core.files import atomic, read_json, write_json
 from .stages import Compute, Stage
 
@@ -28,31 +28,36 @@ RUN_FORMAT = 1
 class Experiment(Config):
     """The parameters that all experiments share."""
 
-    out: str = Field(min_length=1)
-    preset: Preset = "laptop"
-    seed: int = Field(default=0, ge=0)
-    data: str = ""
-    dataset: str = "folder"
-    processes: int = Field(default=1, ge=1)
-    launcher: str = ""
-    tensorboard: bool = False
+    out: str = Field(default="", description="the run's folder")
+    preset: Preset = Field(default="laptop", description="smoke (seconds), laptop (minutes) or paper (needs a GPU)")
+    seed: int = Field(default=0, ge=0, description="of the weights and the batches or episodes")
+    data: str = Field(default="", description="a folder of data; empty for the built-in scenes or shapes")
+    dataset: str = Field(default="folder", description="folder, a benchmark's name, or rooms, streets or airborne")
+    processes: int = Field(default=1, ge=1, description="one for each GPU")
+    launcher: str = Field(default="", description="a command that starts them on several nodes")
+    tensorboard: bool = Field(default=False, description="write live curves into the run's folder")
 
     @classmethod
     def preset_values(cls, preset: Preset, given: Mapping[str, Any]) -> dict[str, Any]:
         """The values that `preset` stands for."""
         return {}
 
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_in(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Whatever is None or absent has the preset's value."""
+        given = {name: value for name, value in values.items() if value is not None}
+        return cls.preset_values(known_preset(given.get("preset", "laptop")), given) | given
+
     @classmethod
     def resolve(cls, values: Mapping[str, Any]) -> Self:
-        """Checked settings, in which whatever is None or absent has the preset's value."""
-        given = {name: value for name, value in values.items() if value is not None or name not in cls.model_fields}
-        preset = given.get("preset", "laptop")
-        if preset not in get_args(Preset):
-            raise unknown("preset", preset, get_args(Preset))
-        return cls.parse(cls.preset_values(preset, given) | given)
+        """Checked settings from a user's values; a bad one raises a one-line `UserError`."""
+        return cls.parse(values)
 
     def check(self) -> None:
         """Refuse settings that do not suit the data, before any training starts."""
+        for stage in self.shared_stages():
+            stage.key()  # opens its data
 
     def shared_stages(self) -> list[Stage]:
         """The stages that other runs are likely to need too."""
@@ -111,6 +116,8 @@ def start_run(experiment: type[Settings], namespace: Mapping[str, Any]) -> Setti
     config = experiment.resolve(
         {name: namespace.get(name) for name in [*experiment.model_fields, *_parameter_names(namespace)]}
     )
+    if not config.out:
+        raise UserError("out is empty: give the run's folder.")
     refuse_other_run(config)
     config.check()
     write_json(Path(config.out, "config.json"), run_settings(config))

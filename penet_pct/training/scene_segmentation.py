@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from pydantic import PositiveFloat
+from pydantic import Field
 from torch import nn
 
 from ..core.errors import UserError
 from ..core.files import read_json, write_json
 from ..data.catalog import open_dataset
 from ..data.dataset import Dataset
+from ..pct_prompt.presets import PRESETS
 from .dense_runs import DenseExperiment, DenseStage
 from .devices import evaluate, is_main
 from .loop import History
@@ -25,7 +26,7 @@ from .recipes import build_network
 from .runs import keep
 from .scene_training import ScenePlan, SceneTraining, plan_scenes
 from .segmenting import Segmenter
-from .weights import save_weights
+from .stages import save_weights
 
 # %% ../../nbs/training/scene_segmentation.ipynb #17ad744c
 class TrainScenes(DenseStage):
@@ -38,12 +39,11 @@ class TrainScenes(DenseStage):
         return self.open().fingerprint
 
     def run(self, folder: Path) -> None:
-        dataset, task = self.open(), DenseExperiment.task(self.dataset)
+        dataset, domain = self.open(), DenseExperiment.domain(self.dataset)
         options: dict[str, Any] = self.model_dump(include={"steps", "method", "seed", "voxel"})
-        plan = plan_scenes(dataset, self.preset, task, self.network, **options)
+        plan = plan_scenes(dataset, self.preset, domain, self.network, **options)
         model = build_network(plan.recipe, self.weights_file())
-        validations = {"smoke": 1, "laptop": 2, "paper": 10}[self.preset]
-        history = SceneTraining(dataset, plan).fit(model, folder, validations)
+        history = SceneTraining(dataset, plan).fit(model, folder, PRESETS[self.preset][domain].validations)
 
         scenes = dataset.split("test")
         shown = int(np.argmax([np.log1p(scene.counts).sum() for scene in scenes]))
@@ -82,7 +82,7 @@ class SceneResult(NamedTuple):
 
 # %% ../../nbs/training/scene_segmentation.ipynb #dd4e60d7
 class SceneSegmentation(DenseExperiment):
-    voxel: PositiveFloat | None = None
+    voxel: float | None = Field(default=None, gt=0, description="in metres; by default it is chosen from the data")
 
     def open(self) -> Dataset:
         return open_dataset(self.dataset, self.data, self.preset, builtin="airborne")

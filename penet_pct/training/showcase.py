@@ -28,9 +28,9 @@ def describe_run(config: FewShot, scores: Mapping[str, Any]) -> str:
         f"{config.n_way}-way {config.k_shot}-shot, {config.protocol} protocol, {config.preset} preset, {len(scores['units']['union'])} episodes",
         f"Data: {scenes.name} ({'synthetic' if scenes.synthetic else 'real'} scenes), in blocks of {config.source.blocks.size:g} m",
     ]
-    if config.scoring.training.diffusion and config.diffusion_weights:
+    if config.training.diffusion and config.diffusion_weights:
         lines.append(f"Diffusion learner: read from {config.diffusion_weights}")
-    elif config.scoring.training.diffusion:
+    elif config.training.diffusion:
         lines.append(f"Diffusion learner: pre-trained on {config.pretrain_data or 'the built-in shapes'}")
     if scores["repeated"]:
         lines.append(f"Too few blocks, so some were repeated as fresh draws of points: {', '.join(scores['repeated'])}")
@@ -39,7 +39,7 @@ def describe_run(config: FewShot, scores: Mapping[str, Any]) -> str:
 
 def trained_files(config: FewShot) -> tuple[dict[str, History], list[Path]]:
     """The curves of whatever was trained, and the weights that the result rests on."""
-    training, histories, weights = config.scoring.training, {}, []
+    training, histories, weights = config.training, {}, []
     for title, stage, name in (
         ("Intrinsic learner", training.intrinsic, "intrinsic"),
         ("Diffusion learner", training.diffusion, "encoder"),
@@ -56,7 +56,7 @@ def trained_files(config: FewShot) -> tuple[dict[str, History], list[Path]]:
 @torch.no_grad()
 def episode_panels(config: FewShot, index: int = 0) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     """Support, truth and prediction for each class of a test episode, in the data set's labels."""
-    training = config.scoring.training
+    training = config.training
     episode, head = training.test_episodes(config.seed)[index], training.trained(config.compute)
     task, truth = training.frozen(config.compute).task(episode)
     predicted = head(to_device(head.prepare(task))).argmax(-1).cpu()
@@ -75,7 +75,7 @@ def episode_panels(config: FewShot, index: int = 0) -> dict[str, tuple[np.ndarra
 @torch.no_grad()
 def save_prototypes(config: FewShot, path: Path) -> None:
     """For PENet, the first query block of the first episode with its prototypes before PAM, after it, and fused."""
-    training = config.scoring.training
+    training = config.training
     if not isinstance(head := training.trained(config.compute), PENet):
         return
     task, labels = training.frozen(config.compute).task(training.test_episodes(config.seed)[0])
