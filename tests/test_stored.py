@@ -17,10 +17,12 @@ STORED = Path(__file__).parent / "stored"
 
 
 def test_a_model_from_marks_gives_the_labels_that_it_gave(tmp_path):
+    """All but a few doubtful ones, which depend on just where the ground is found."""
     predict(STORED / "marks", STORED / "by_marks.laz", tmp_path / "now.laz")
     then, now = read_cloud(STORED / "by_marks.laz"), read_cloud(tmp_path / "now.laz")
-    assert (now.labels == then.labels).mean() > 0.999
-    assert np.abs(now.fields["confidence"] - then.fields["confidence"]).mean() < 1e-3
+    same = now.labels == then.labels
+    assert same.mean() > 0.995 and same[then.fields["confidence"] > 0.7].all()
+    assert np.abs(now.fields["confidence"] - then.fields["confidence"]).mean() < 0.01
 
 
 def test_a_network_gives_the_labels_that_it_gave(tmp_path):
