@@ -108,7 +108,9 @@ def test_a_read_only_folder_is_left_alone(tmp_path):
     entries = sorted(folder.rglob("*"))
     for path in (*entries, folder):
         path.chmod(0o555)
-    assert len(open_folder(folder, reading=Reading(unlabelled=[0])).scenes) == 3 and sorted(folder.rglob("*")) == entries
+    assert (
+        len(open_folder(folder, reading=Reading(unlabelled=[0])).scenes) == 3 and sorted(folder.rglob("*")) == entries
+    )
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from penet_pct.context.features import column_groups
-from penet_pct.context.ground import Plan, find_ground
+from penet_pct.context.ground import find_ground
 from penet_pct.context.scale import find_voxel
 from penet_pct.data.attributes import ATTRIBUTES
 from penet_pct.geometry.tiles import tiles
@@ -38,7 +38,7 @@ def test_a_wide_roof_is_not_ground_and_a_slope_is(slope, width, eaves):
     x, y = np.random.default_rng(0).uniform(0, 140, (2, 150_000))
     roof = (abs(x - 70) < width / 2) & (abs(y - 70) < width / 2)
     z = np.where(roof, 100 * slope + eaves, slope * x)
-    height = find_ground(z, Plan(np.c_[x, y], 0.7), np.ones(len(z), bool)).height
+    height = find_ground(np.c_[x, y, z], 0.35).height
     assert np.quantile(abs(height[~roof]), 0.95) < 0.25 and height[roof].min() > 5
 
 

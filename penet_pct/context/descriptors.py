@@ -99,10 +99,11 @@ def _merge_ends(ends: np.ndarray, inverse: np.ndarray, count: int) -> np.ndarray
 
 
 def _voxel_table(xyz: np.ndarray, attribute: np.ndarray, ends: np.ndarray, size: float) -> np.ndarray:
-    """The nine shape descriptors of each voxel, and the lowest and highest z around it."""
+    """The nine shape descriptors of each voxel, and the lowest and highest z around it. Strays leave `ends`."""
     neighbors, table = knn(xyz, xyz, min(NEIGHBORS, len(xyz))), np.empty((len(xyz), len(DESCRIPTORS)), np.float32)
     shape = local_shape(xyz, neighbors)
     in_ranges(lambda start, stop: _shape_columns(xyz, attribute, neighbors, shape, start, stop, table), len(xyz), 8192)
+    ends[table[:, 5] > max(16 * size, 4 * np.median(table[:, 5]))] = np.inf, -np.inf  # a lone echo is no extreme
     table[:, 9:] = _window_heights(np.floor(xyz[:, :2] / size), ends)
     return table
 
@@ -124,7 +125,7 @@ def _hand_out(
         for base in range(first, out.shape[1], 11):
             for column in range(9):
                 out[i, np.uint64(base + column)] = table[row, column]
-            out[i, base + 9], out[i, base + 10] = z[i] - table[row, 9], table[row, 10] - z[i]
+            out[i, base + 9], out[i, base + 10] = max(z[i] - table[row, 9], 0.0), max(table[row, 10] - z[i], 0.0)
             row = np.uint64(parents[row])
 
 # %% ../../nbs/context/descriptors.ipynb #db3041d5

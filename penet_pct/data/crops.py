@@ -29,6 +29,8 @@ class Cropping(Config):
     views: PositiveInt = 1  # at inference, the most poses of a small scan that are averaged
     descriptors: bool = False  # whether the features include shape and height descriptors
     slopes: bool = False  # whether scores may vary with height inside a voxel
+    heights: bool = False  # whether the features include the height above the ground
+    elastic: bool = False  # whether the radius grows with a crop of sparse points
 
 # %% ../../nbs/data/crops.ipynb #7d9667a0
 class Cells(NamedTuple):
@@ -153,4 +155,5 @@ def centred(xyz: np.ndarray, features: np.ndarray, cropping: Cropping) -> tuple[
     low = len(xyz) * 3 // 100
     xyz = xyz - np.array([xyz[:, 0].mean(), xyz[:, 1].mean(), np.partition(xyz[:, 2], low)[low]], np.float32)
     height = np.arcsinh(xyz[:, 2:] / (4 * cropping.voxel))
-    return xyz / cropping.radius, np.concatenate([features, height], axis=1, dtype=np.float32)
+    radius = max(cropping.radius, np.sqrt(1.5 * np.square(xyz[:, :2]).sum(axis=1).mean()) * cropping.elastic)
+    return xyz / np.float32(radius), np.concatenate([features, height], axis=1, dtype=np.float32)

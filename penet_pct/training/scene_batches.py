@@ -77,7 +77,7 @@ def resurveyed(points: Points, names: list[str], voxel: float, rng: np.random.Ge
 def _store_tile(
     points: Points, core: np.ndarray, cropping: Cropping, classes: int, rng: np.random.Generator, stem: Path
 ) -> None:
-    thinned = thin(points.xyz, points.attributes, cropping)
+    thinned = thin(points.xyz, points.attributes, points.xyz[:, 2], cropping)
     labelled = rng.permutation(np.flatnonzero(points.labels >= 0))
     member = np.full(len(thinned.xyz), -1)
     member[thinned.inverse[labelled]] = labelled

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from ..core.config import Config, Preset
 from ..data.crops import Cropping
 from ..data.dataset import Dataset
-from ..data.thinning import choose_voxel, point_scores, thin
+from ..data.thinning import network_voxel, point_scores, thin
 from ..pct_prompt.model import ModelConfig
 from .dense_losses import cross_entropy, lovasz
 from .devices import evaluate
@@ -38,7 +38,7 @@ def _cropping(dataset: Dataset, preset: Preset, task: Domain, points: int, voxel
     if preset == "paper":
         return Cropping(voxel=voxel or 0.1, points=points, radius=28, block=40)
     scenes = dataset.split("train")
-    voxel = voxel or choose_voxel(scenes)
+    voxel = voxel or network_voxel(scenes)
     points = min(points, max(int(np.median([scene.size for scene in scenes])) // 3, 512))  # a crop fits in a scene
     radius, views = voxel * points**0.5 / 2, 4 if preset == "laptop" else 1
     return Cropping(voxel=voxel, points=points, radius=radius, views=views, descriptors=True, slopes=True)
@@ -56,7 +56,9 @@ def plan_scenes(
     voxel: float | None = None,
 ) -> ScenePlan:
     cropping = _cropping(dataset, preset, task, network.pyramid.points, voxel)
-    one_point = thin(np.zeros((1, 3), np.float32), np.zeros((1, len(dataset.attributes)), np.float32), cropping)
+    one_point = thin(
+        np.zeros((1, 3), np.float32), np.zeros((1, len(dataset.attributes)), np.float32), np.zeros(1), cropping
+    )
     sizes = {
         "channels": one_point.features.shape[1] + 1,  # and the height
         "outputs": len(dataset.classes) * (1 + cropping.slopes),

@@ -14,6 +14,8 @@ import torch
 from torch import nn
 from torch.utils.data import default_collate
 
+from ..context.scale import find_voxel
+from ..context.survey import find_heights, stand_ins, survey_scene
 from ..core.parallel import thread_map
 from ..data.crops import Crop, Cropping, centred, cover
 from ..data.dataset import Points
@@ -25,6 +27,8 @@ from .devices import on_threads, to_device
 
 # %% ../../nbs/training/segmenting.ipynb #5047c365
 class Segmenter:
+    temperature = 1.0  # the scores are divided by it, so that a probability means what it says
+
     def __init__(self, model: nn.Module, network: ModelConfig, cropping: Cropping, views: int | None = None) -> None:
         self.model, self.network, self.cropping, self.views = model, network, cropping, views
         self.margin = 3 * cropping.radius  # how much of its surroundings a point needs, in metres
@@ -49,7 +53,7 @@ class Segmenter:
         return np.divide(total, weight, out=total)
 
     def view(
-        self, xyz: np.ndarray, attributes: np.ndarray, core: np.ndarray, number: int
+        self, xyz: np.ndarray, attributes: np.ndarray, height: np.ndarray, core: np.ndarray, number: int
     ) -> tuple[Thinned, np.ndarray]:
         "The voxels and their outputs, with the scene in its pose of this number."
         if number:
@@ -59,17 +63,28 @@ class Segmenter:
                 16 * self.cropping.voxel * (0.618 * number % 1),
             )
             xyz = xyz @ np.array([[cos, sin, 0], [sin, -cos, 0], [0, 0, 1]]) + shift
-        thinned = thin(xyz, attributes, self.cropping)
+        thinned = thin(xyz, attributes, height, self.cropping)
         wanted = np.zeros(len(thinned.xyz), bool)
         wanted[thinned.inverse[core]] = True
         return thinned, self.voxel_outputs(thinned, wanted)
 
     def classify(
-        self, xyz: np.ndarray, attributes: np.ndarray, core: np.ndarray, total: int = 0
+        self,
+        xyz: np.ndarray,
+        attributes: np.ndarray,
+        core: np.ndarray,
+        total: int = 0,
+        height: np.ndarray | None = None,
+        closed: np.ndarray | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
-        "Each `core` point's class and the probability given to it, for a tile of a scan of `total` points."
+        """Each `core` point's class and the probability given to it, for a clean tile of a scan of `total` points.
+
+        No point gets a class that is `closed` (classes,).
+        """
+        if height is None:
+            height = find_heights(xyz, find_voxel(xyz)) if self.cropping.heights else xyz[:, 2]
         count = self.views or min(max(600_000 // (total or len(xyz)), 1), self.cropping.views)
-        views = [self.view(xyz, attributes, core, number) for number in range(count)]
+        views = [self.view(xyz, attributes, height, core, number) for number in range(count)]
         labels, confidence = np.empty(len(xyz), np.int16), np.empty(len(xyz), np.float32)
 
         def carry_back(start: int) -> None:
@@ -78,7 +93,9 @@ class Segmenter:
                 point_scores(outputs.take(thinned.inverse[rows], axis=0), thinned.rise[rows], self.cropping)
                 for thinned, outputs in views
             ]
-            scores = np.mean(each, axis=0)
+            scores = np.mean(each, axis=0) / self.temperature
+            if closed is not None:
+                scores[:, closed] = -np.inf
             labels[rows], by_class = scores.argmax(axis=1), np.ascontiguousarray(scores.T)
             confidence[rows] = 1 / np.exp(by_class - by_class.max(axis=0)).sum(axis=0)
 
@@ -87,10 +104,13 @@ class Segmenter:
 
     def scene(self, points: Points, wanted: np.ndarray | None = None) -> np.ndarray:
         "The class of each point of a scene of any size, or of the `wanted` ones, with -1 for the rest."
-        labels = np.full(len(points.xyz), -1, np.int16)
-        for rows, core in tiles(points.xyz, self.margin):
-            core = core if wanted is None else core & wanted[rows]
-            if core.any():
-                found, _ = self.classify(points.xyz[rows], points.attributes[rows], core, len(labels))
+        noise, height = survey_scene(points.xyz, find_voxel(points.xyz))
+        clean, stand_in = np.flatnonzero(noise == 0), stand_ins(points.xyz, noise == 0)
+        xyz, labels, needed = points.xyz[clean], np.full(len(clean), -1, np.int16), np.zeros(len(clean), bool)
+        needed[stand_in if wanted is None else stand_in[wanted]] = True
+        for rows, core in tiles(xyz, self.margin):
+            if (core := core & needed[rows]).any():
+                own = clean[rows]
+                found, _ = self.classify(xyz[rows], points.attributes[own], core, len(clean), height[own])
                 labels[rows[core]] = found[core]
-        return labels
+        return labels[stand_in] if wanted is None else np.where(wanted, labels[stand_in], np.int16(-1))
