@@ -6,6 +6,8 @@
 __all__ = ['plain_gsa', 'GSA']
 
 # %% ../../nbs/pct_prompt/gsa.ipynb #b2b25c9f
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -15,7 +17,7 @@ from ..kernels.maxima import difference_spread, gather, neighbor_max, take
 from .layers import NormReLU
 
 # %% ../../nbs/pct_prompt/gsa.ipynb #6da5672f
-def plain_gsa(layer: "GSA", f: Tensor, p: Tensor, i: Tensor, j: Tensor, offsets: Tensor) -> Tensor:
+def plain_gsa(layer: Any, f: Tensor, p: Tensor, i: Tensor, j: Tensor, offsets: Tensor) -> Tensor:
     "Features (B, n, C) at `p` (B, n, 3) -> (B, m, after), for the points `i` (B, m) with neighbours `j` (B, m, k)."
     f_and_p = torch.cat([f, p], dim=2)
     d = gather(f_and_p, j) - gather(f_and_p, i)[:, :, None]  # (B, m, k, C + 3)
