@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 
 from penet_pct.core.errors import UserError
-from penet_pct.timing.measure import Timing, time_jobs
-from penet_pct.timing.peers import OURS, Bench, time_fps, time_knn, time_text
+from penet_pct.timing.measure import Timing, measure
+from penet_pct.timing.peers import OURS, Bench, time_fps, time_knn
 from penet_pct.timing.speed import ROWS, Speed, speed_table
+from penet_pct.timing.steps import time_episodes
 
 MANUAL = Path(__file__).parents[1] / "nbs" / "manual"
 
@@ -34,39 +35,29 @@ def test_every_row_runs(tmp_path):
 def test_a_missing_peer_is_reported(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "napf", None)
     table = speed_table(Speed(out=str(tmp_path), preset="smoke", rows="knn").measure())
-    assert table["Ours"][0] and "napf not run: napf is not installed" in table["Target"][0]
+    assert table["Ours"][0] and "napf is not installed" in table["Not run"][0]
 
 
-def test_an_unknown_row_is_refused():
+def test_an_unknown_row_is_refused(tmp_path):
     with pytest.raises(UserError, match="fsp"):
-        Speed(out="unused", rows="knn, fsp").check()
+        Speed(out=str(tmp_path), rows="knn, fsp").check()
     with pytest.raises(UserError, match="preset paper"):
-        Speed(out="unused", rows="steps").check()
+        Speed(out=str(tmp_path), rows="steps").check()
 
 
 def test_the_table_compares_with_the_fastest_peer():
-    def line(target, **timings):
+    def line(**timings):
         timings = {who: timing._asdict() for who, timing in timings.items()}
-        return speed_table([{"work": "", "case": "", "ratio": target, "limit": None, "timings": timings}]).iloc[0]
+        return list(speed_table([{"work": "", "case": "", "timings": timings}]).iloc[0])[2:]
 
     ours, slow, quick = Timing(0.5, 10), Timing(9, 50), Timing(1.5, 20, share=0.1)
-    assert list(line(2, ours=ours, slow=slow, quick=quick)[2:]) == [
-        "500 ms",
-        "quick 1.5 s*",
-        "3.0×",
-        "10 / 20*",
-        "2×, met",
+    assert line(ours=ours, slow=slow, quick=quick) == ["500 ms", "quick 1.5 s*", "3.0×", "10 / 20*", ""]
+    assert line(ours=ours, slow=slow, quick=Timing(not_run="absent"))[1:] == [
+        "slow 9 s",
+        "18.0×",
+        "10 / 50",
+        "quick: absent",
     ]
-    assert line(4, ours=ours, slow=slow, quick=quick)["Target"] == "4×, MISSED"
-    assert line(2, ours=ours, slow=slow, quick=Timing(not_run="absent"))["Target"] == "quick not run: absent"
-
-
-def test_the_table_judges_memory_and_growth():
-    timings = {"ours": Timing(130, 3900, idle=400)._asdict(), "peer": Timing(500, 7000)._asdict()}
-    targets = {"limit": 120, "growth": 12, "gigabytes": 4, "memory_share": 0.6}
-    assert speed_table([{"work": "", "case": "", "timings": timings, **targets}])["Target"][0] == (
-        "12 × the time above, MISSED; 4 GB in all (4.3), MISSED; 60% of the memory, met"
-    )
 
 
 def test_the_peers_do_the_same_work(bench):
@@ -76,12 +67,17 @@ def test_the_peers_do_the_same_work(bench):
     for peer in "napf", "pykdtree":
         assert np.array_equal(np.sort(time_knn(bench, peer, 1, 600, 40, 8).calls[0]()[0][1]), ours)
     assert np.array_equal(*(time_fps(bench, who, 1, 600, 40).calls[0]() for who in (OURS, "torch-quickfps")))
-    np.testing.assert_allclose(*(time_text(bench, who, 1, 50).calls[0]() for who in (OURS, "loadtxt")))
+
+
+def test_the_baseline_scores_the_same_episodes(bench):
+    ours, plain = (time_episodes(bench, who, "penet", "smoke", 2).calls[0]() for who in (OURS, "textbook, afresh"))
+    assert ours.any()
+    np.testing.assert_allclose(ours, plain, atol=3)  # points; rounding may tip a few
 
 
 def test_memory_is_that_of_a_fresh_process(bench):
     tiny, large = (partial(time_knn, bench, OURS, 1, n, n, 256) for n in (100, 50_000))
-    (timing,) = time_jobs([large], warm_up=tiny)
+    timing = measure(large, warm_up=tiny)
     assert 50 < timing.megabytes < 250  # the answer alone is 102 MB
 
 
@@ -91,3 +87,5 @@ def test_the_manual_shows_the_committed_results():
     runs = json.loads((MANUAL / "results" / "speed.json").read_text(encoding="utf-8"))["runs"]
     for line in speed_table([record for run in runs for record in run["records"]]).itertuples(index=False):
         assert " | ".join(filter(None, line[1:])) in page
+    for run in runs:
+        assert [record["case"] for record in run["records"]] == list(ROWS[run["rows"]].cases("paper"))
