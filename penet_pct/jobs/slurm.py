@@ -18,7 +18,7 @@ from pydantic import Field, field_validator
 
 from ..core.config import Config
 from ..core.errors import UserError
-from .execution import Kernel, KernelDied, Task, in_kernel
+from .execution import Kernel, KernelDied, Work, in_kernel
 
 # %% ../../nbs/jobs/slurm.ipynb #fae12031
 class Cluster(Config):
@@ -81,8 +81,8 @@ class _Job:
 
 # %% ../../nbs/jobs/slurm.ipynb #ccd46e4f
 def on_slurm(
-    rounds: Sequence[Sequence[Task]],
-    ended: Callable[[Task, BaseException | None], object],
+    rounds: Sequence[Sequence[Work]],
+    ended: Callable[[Work, BaseException | None], object],
     cluster: Cluster,
     logs: Path,
 ) -> None:
@@ -91,7 +91,7 @@ def on_slurm(
         import submitit
     except ImportError:
         raise UserError("--slurm needs submitit: pip install submitit.") from None
-    waiting: dict[Any, Task] = {}
+    waiting: dict[Any, Work] = {}
     try:
         executor = submitit.AutoExecutor(logs, cluster="slurm", slurm_max_num_timeout=100)
         executor.update_parameters(name="penet-pct", **cluster.options())

@@ -24,7 +24,7 @@ from ..core.locks import exclusive
 from ..core.ownership import Output
 from ..core.progress import progress
 from .definitions import Sweep, input_name, label, read_sweep
-from .execution import Kernel, in_kernels, script
+from .execution import Kernel, in_kernels
 from .notebooks import ExperimentNotebook, shipped
 from .report import ERROR_FILE, check_report, is_recorded, report
 from .results import SWEEP_FILE, stored_sweep
@@ -183,14 +183,12 @@ class _SharedStage:
         return f"shared stage {type(self.run.config.shared_stages()[self.index]).__name__}"
 
     def __call__(self, kernel: Kernel) -> None:
-        code = (
-            "from penet_pct.core.config import import_object\n"
-            "config = import_object(checker).parse(values)\n"
-            "config.check()\n"
-            "config.shared_stages()[index].ensure(config.compute)"
-        )
-        values = self.run.config.model_dump(mode="json")
-        kernel.execute(script(code), {"checker": self.run.notebook.checker, "values": values, "index": self.index})
+        kernel.call(self.ensure)
+
+    def ensure(self) -> None:
+        config = self.run.config
+        config.check()
+        config.shared_stages()[self.index].ensure(config.compute)
 
 
 def _shared_stages(runs: list[Run]) -> list[_SharedStage]:

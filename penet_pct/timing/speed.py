@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
-from pydantic import PositiveFloat
+from pydantic import Field
 
 from ..core.config import Preset
 from ..core.errors import UserError, unknown
@@ -123,8 +123,8 @@ ROWS = {
 class Speed(Experiment):
     """The parameters of `speed`."""
 
-    rows: str = ""  # names from `ROWS`, with commas between; empty for all
-    voxel: PositiveFloat = 0.25
+    rows: str = Field(default="", description=f"some of {', '.join(ROWS)}; empty for all")
+    voxel: float = Field(default=0.25, gt=0, description="the descriptors' finest voxel, in metres; 0.1 suits streets")
 
     @property
     def names(self) -> list[str]:

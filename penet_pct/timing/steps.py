@@ -74,9 +74,9 @@ def time_pct_prompt(bench: Bench, who: str, preset: Preset, domain: Any, batch: 
     return _passes(model, ours if who == OURS else plain, training)
 
 # %% ../../nbs/timing/steps.ipynb #238b71ba
-def _few_shot(preset: Preset, scenes: Preset, folder: str, batch: int = 0, **given: str) -> MetaTraining:
+def _few_shot(preset: Preset, scenes: Preset, batch: int = 0, **given: str) -> MetaTraining:
     """One preset's stages, on another's amount of built-in data. The learners train for one step, on `batch` samples."""
-    values = {"out": str(folder), "preset": preset, "intrinsic_steps": 1, "diffusion_steps": 1, **given}
+    values = {"preset": preset, "intrinsic_steps": 1, "diffusion_steps": 1, **given}
     training, few, small = (
         FewShot.resolve(values).scoring.training,
         {"preset": scenes},
@@ -108,7 +108,7 @@ class _Recomputed(FrozenFeatures):
 
 
 def time_episodes(bench: Bench, who: str, method: str, preset: Preset, count: int) -> Workload:
-    training = _few_shot(preset, preset, bench.folder, 2, method=method, data=bench.data, dataset=bench.dataset)
+    training = _few_shot(preset, preset, 2, method=method, data=bench.data, dataset=bench.dataset)
     frozen, timed = _unstored(training, bench.new_path()), count
     if who != OURS:
         frozen = _Recomputed(training.intrinsic, training.diffusion, training.streams, both_ways=training.both_ways)
@@ -120,16 +120,16 @@ def time_episodes(bench: Bench, who: str, method: str, preset: Preset, count: in
 
 # %% ../../nbs/timing/steps.ipynb #478e3356
 def _learner(name: str, preset: Preset, scenes: Preset, folder: str) -> TrainingSetup:
-    return getattr(_few_shot(preset, scenes, folder), name).setup()
+    return getattr(_few_shot(preset, scenes), name).setup()
 
 
 def _episodes(preset: Preset, scenes: Preset, folder: str) -> TrainingSetup:
-    training = _few_shot(preset, scenes, folder, batch=2)
+    training = _few_shot(preset, scenes, batch=2)
     return training.setup(training.model(), _unstored(training, folder))
 
 
 def _parts(preset: Preset, scenes: Preset, folder: str) -> TrainingSetup:
-    *_, fields = PartSegmentation.resolve({"out": str(folder), "preset": preset}).stage_fields().values()
+    *_, fields = PartSegmentation.resolve({"preset": preset}).stage_fields().values()
     shapes = open_shapes("folder", "", scenes)
     return TrainParts(**fields).setup(shapes, np.arange(len(shapes)))[0]
 
