@@ -65,7 +65,11 @@ def as_markdown(table: pd.DataFrame) -> str:
     conditions = table.filter([*CONDITIONS, "seeds", "setting", "evidence"])
     shared = {name: found.pop() for name in conditions if len(found := set(table[name]) - {""}) == 1}
     above = "; ".join(f"{name}: {value}" for name, value in shared.items()).join(("*", "*\n\n")) if shared else ""
-    return above + table.drop(columns=list(shared)).to_markdown(index=False, disable_numparse=True)
+    lines = table.drop(columns=list(shared)).to_markdown(index=False, disable_numparse=True).split("\n")
+    lines[1] = re.sub(
+        "-{20,}", "-" * 20, lines[1]
+    )  # Pandoc sizes columns by these dashes, and long ones crush the rest
+    return above + "\n".join(lines)
 
 
 def results_markdown(folder: str | Path, sweep: str | Path, *, notes: bool = True) -> str:
@@ -134,7 +138,8 @@ def _section(results: Results, files: list[Path], level: int) -> Iterator[object
     if results.sweep.claims:
         yield from [page.heading("Verdicts", level + 1), _unbroken(verdict_table(results)), _VERDICTS]
     if len(gaps := gap_table(results)):
-        yield page.folded("The gap between any two rows", gaps) if results.sweep.claims else gaps
+        title = "The gap between any two rows"
+        yield from [page.folded(title, gaps)] if results.sweep.claims else [page.heading(title, level + 1), gaps]
     for caption, figure in figures(results):
         yield from [figure, caption]
 

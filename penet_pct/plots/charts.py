@@ -55,7 +55,7 @@ def iou_bars(scores: Mapping[str, Mapping[str, float | None]]) -> Canvas:
     axes.spines[["top", "right"]].set_visible(False)
     patches = [Patch(color=colour) for _, colour in zip(scores, cycle(PALETTE))]
     legend = figure.legend(patches, map(literal, scores), loc="outside upper center", frameon=False)
-    wide, high = legend.get_window_extent().size / figure.dpi  # inches
+    wide, high = np.divide(legend.get_window_extent().size, figure.dpi)  # inches
     figure.set_size_inches(max(figure.get_figwidth(), wide + 0.3), 2.7 + high)
     return figure
 
