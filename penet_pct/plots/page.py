@@ -34,8 +34,8 @@ def markup(part: object) -> Html:
     if isinstance(part, Html):
         return part
     if isinstance(part, pd.DataFrame):
-        cells = part.style.hide().format(_text).format_index(_text, axis=1)
-        return Html(f"<div>{cells.to_html(exclude_styles=True)}</div>")
+        text = part.map(_text).rename(columns=_text).to_html(index=False, escape=False, border=0, justify="left")
+        return Html(f"<div>{''.join(line.strip() for line in text.splitlines())}</div>")  # without pandas's indents
     if isinstance(part, Canvas):
         return image(b64encode(part.png()).decode("ascii"))
     if isinstance(part, BaseFigure):
