@@ -1,3 +1,4 @@
+import importlib
 import os
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import pytest
 
 from penet_pct.core.cache import ArrayStore, cache_entries, cached
 from penet_pct.core.files import atomic
+from penet_pct.core.source import file_hash
 
 
 @pytest.fixture(autouse=True)
@@ -74,3 +76,98 @@ def test_a_failed_write_leaves_no_folder_behind(tmp_path):
         partial.write_text("half")
         raise OSError("full")
     assert not (tmp_path / "new").exists()
+
+
+@pytest.fixture
+def fresh_imports(tmp_path, monkeypatch):
+    """Call it to forget what was imported from `project/`, as a new process would."""
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.setattr(sys, "path", path := [str(tmp_path / "project"), *sys.path])
+    before = list(path)
+
+    def forget():
+        for name in [name for name in sys.modules if name.startswith("own_")]:
+            del sys.modules[name]
+        path[:] = before
+        importlib.invalidate_caches()
+
+    yield forget
+    forget()
+
+
+SIBLING = "import sys, pathlib; sys.path.append(str(pathlib.Path(__file__).parents[1] / 'lib'))"
+IMPORTS = {
+    "direct": ("from own_helper import SIGN\ndef sign(): return SIGN", "own_helper.py"),
+    "lazy": ("def sign():\n from own_helper import SIGN\n return SIGN", "own_helper.py"),
+    "package": ("def sign():\n from own_tools.deep import helper\n return helper.SIGN", "own_tools/deep/helper.py"),
+    "its __init__": ("import own_tools.other\ndef sign(): return own_tools.SIGN", "own_tools/__init__.py"),
+    "sibling": (f"{SIBLING}\nimport own_helper\ndef sign(): return own_helper.SIGN", "../lib/own_helper.py"),
+    "lazy sibling": (f"def sign():\n {SIBLING}\n import own_helper\n return own_helper.SIGN", "../lib/own_helper.py"),
+    "computed name": ("def sign(name='own_helper'): return __import__(name).SIGN", "own_helper.py"),
+}
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+
+
+@pytest.mark.parametrize(("method", "helper"), IMPORTS.values(), ids=IMPORTS)
+def test_an_edit_to_any_module_of_the_users_is_seen(tmp_path, fresh_imports, method, helper):
+    write(tmp_path / "project/own_method.py", method)
+    write(tmp_path / "project/own_tools/other.py", "")
+    built = []
+    for source in ("SIGN = 1", "SIGN = 1  # up", "SIGN = -1"):
+        write(tmp_path / "project" / helper, source)
+        fresh_imports()
+        module = importlib.import_module("own_method")
+        cached("stage", 0, lambda folder, module=module: built.append(module.sign()), ["own_method"])
+    assert built == [1, -1]
+
+
+def test_an_edit_counts_once_the_module_is_reloaded(tmp_path, fresh_imports):
+    write(path := tmp_path / "project/own_method.py", "SIGN = 1")
+    fresh_imports()
+    module, built = importlib.import_module("own_method"), []
+    for step in (id, lambda _: path.write_text("SIGN = -1"), importlib.reload):
+        step(module)
+        cached("stage", 0, lambda folder: built.append(module.SIGN), ["own_method"])
+    assert built == [1, -1]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "same"),
+    [
+        ("raise Refusal('no')", "raise Refusal(f'not {x}: ' + 'mend it')", True),
+        ("def f():\n m = 'a'\n raise ValueError(m)", "def f():\n m = f'b {x}'\n raise ValueError(m)", True),
+        ("assert x, 'a'", "assert x, 'b'", True),
+        (
+            "print('a'); log.info('a %s', x); warnings.warn('a')",
+            "print('b'); log.info('%s b', x); warnings.warn('b')",
+            True,
+        ),
+        ("def f(x): y = x", "from torch import Tensor\ndef f(x: Tensor) -> None: y: Tensor = x", True),
+        ("class A:\n x: int = Field(1, description='a')", "class A:\n x: float = Field(1, description='b')", True),
+        ("mode = 'a'", "mode = 'b'", False),
+        ("def f():\n m = 'a'\n print(m)\n return m", "def f():\n m = 'b'\n print(m)\n return m", False),
+        ("def f():\n global m\n m = 'a'", "def f():\n global m\n m = 'b'", False),
+        ("print('a', file=result)", "print('b', file=result)", False),
+        ("table.info('a'); torch.log(x + 1)", "table.info('b'); torch.log(x + 1)", False),
+        ("evaluate(model, 'train')", "evaluate(model, 'test')", False),
+        ("raise Found(1)", "raise Found(2)", False),
+        ("if x < 0: raise ValueError('a')", "if x < 1: raise ValueError('a')", False),
+        ("from math import sin as f", "from math import cos as f", False),
+    ],
+)
+def test_what_is_only_said_is_no_part_of_the_key(tmp_path, before, after, same):
+    write(tmp_path / "before.py", before)
+    write(tmp_path / "after.py", after)
+    assert (file_hash(tmp_path / "before.py") == file_hash(tmp_path / "after.py")) == same
+
+
+def test_an_array_that_was_cut_short_is_computed_again():
+    store = ArrayStore("features", 0)
+    store.get("a", lambda: np.arange(1000))
+    for size in (500, 0):
+        os.truncate(store.folder / "a.npy", size)
+        assert store.get("a", lambda: np.arange(1000)).tolist() == list(range(1000))

@@ -109,3 +109,24 @@ def test_the_best_validated_weights_are_kept(tmp_path):
 def test_a_run_that_diverges_says_so(tmp_path):
     with pytest.raises(UserError, match="diverged"):
         fit(network(), batch_at, lambda *pair: loss_of(*pair) / 0, Schedule(steps=2), tmp_path, seed=0, title="")
+
+
+DAMAGE = {
+    "empty": lambda content: b"",
+    "cut short": lambda content: content[: len(content) // 2],
+    "zeroed": lambda content: content[: len(content) // 2] + bytes(600) + content[len(content) // 2 + 600 :],
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_checkpoint_costs_only_time(alone, tmp_path, capsys, damage):
+    (tmp_path / loop.CHECKPOINT).write_bytes(DAMAGE[damage]((alone / loop.CHECKPOINT).read_bytes()))
+    Toy().execute(tmp_path)
+    assert same_results(alone, tmp_path) and capsys.readouterr().err.count("is damaged") == 1
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_damaged_weights_in_the_cache_are_trained_again(alone, capsys, damage):
+    weights = Toy().ensure() / "toy.safetensors"
+    weights.write_bytes(DAMAGE[damage](weights.read_bytes()))
+    assert same_results(alone, Toy().ensure()) and capsys.readouterr().err.count("is damaged") == 1

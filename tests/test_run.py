@@ -4,16 +4,20 @@ import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import nbformat
+import papermill
 import pytest
 import toy_experiment
 
 from penet_pct.core.errors import UserError
 from penet_pct.core.files import read_json, write_json
+from penet_pct.core.locks import exclusive
 from penet_pct.jobs import execution
-from penet_pct.jobs.notebooks import parameters_cell, shipped
+from penet_pct.jobs.notebooks import ExperimentNotebook, parameters_cell, shipped
+from penet_pct.jobs.run import Run
 
 
 @pytest.fixture(autouse=True)
@@ -108,3 +112,70 @@ def test_a_kernel_calls_a_function_and_reports_its_mistake():
     with pytest.raises(UserError, match="Cannot read absent.json"):
         execution.in_kernel(work)
     assert read_json("it's.json") == {"a": 'quo"ted\n'}
+
+
+def test_a_folder_that_another_command_has_is_refused(cli, no_kernel):
+    with exclusive("out"), ThreadPoolExecutor() as another:
+        for command in (["run", "toy.ipynb"], ["demo"]):
+            outcome = another.submit(cli, *command, "--out", "out").result()
+            assert outcome.code == 2 and "Another command" in outcome.err
+        with pytest.raises(papermill.PapermillExecutionError, match="Another command"):
+            papermill.execute_notebook("toy.ipynb", None, {"out": "out"}, kernel_name="python3", language="python")
+    assert not Path("out").exists()
+
+
+@pytest.mark.parametrize(
+    "command, name",
+    [
+        (["run", "toy.ipynb"], "report.html"),
+        (["run", "toy.ipynb"], "toy.ipynb"),
+        (["run", "toy.ipynb"], "metrics.json"),
+        (["run", "few_shot"], "head.safetensors"),
+        (["run", "part_segmentation"], "model.safetensors"),
+        (["run", "scene_segmentation"], "model/model.json"),
+        (["demo"], "report.html"),
+        (["demo"], "pct_prompt/report.html"),
+    ],
+)
+def test_a_users_file_stops_the_work_before_it_starts(cli, no_kernel, command, name):
+    write_json(Path("out", name), "mine")
+    outcome = cli(*command, "--out", "out")
+    assert outcome.code == 2 and str(Path(name)) in outcome.err and outcome.err.count("\n") == 1
+    assert [read_json(path) for path in Path("out").rglob("*") if path.is_file()] == ["mine"]
+
+
+def test_a_run_replaces_only_its_own_untouched_files():
+    job, report = Run(ExperimentNotebook.open("toy.ipynb"), Path("out"), {}), Path("out/report.html")
+
+    def work(kernel):
+        job(kernel)
+        job(kernel)
+        shutil.rmtree("out/.penet-pct")  # as 0.2.0 left its runs
+        Path("out/toy.ipynb").write_bytes(edited := Path("out/toy.ipynb").read_bytes().replace(b"A toy", b"Notes"))
+        job(kernel)
+        assert Path("out/toy-0.2.0.ipynb").read_bytes() == edited
+        for records in ("kept", "removed"):
+            report.write_text("my notes")
+            if records == "removed":
+                shutil.rmtree("out/.penet-pct")
+            with pytest.raises(UserError, match="report.html"):
+                job(kernel)
+            assert report.read_text() == "my notes"
+        job.check(overwrite=True)
+        job(kernel)
+
+    execution.in_kernel(work)
+    assert "A toy" in report.read_text(encoding="utf-8") and not list(Path().rglob(".penet-pct-*"))
+
+
+def test_a_users_notebook_may_have_variables_of_its_own_but_no_mistyped_parameter():
+    notebook = nbformat.read("toy.ipynb", 4)
+    notebook.cells[3:3] = [nbformat.v4.new_code_cell(source) for source in ("LIMIT = 3", "%pwd", "a = 1", "b = 2")]
+
+    def work(kernel):
+        kernel.execute(notebook, {"out": "out"})
+        with pytest.raises(UserError, match="did you mean 'gain'"):
+            kernel.execute(notebook, {"out": "other", "gian": 1})
+
+    execution.in_kernel(work)
+    assert Path("out/metrics.json").exists() and not Path("other").exists()

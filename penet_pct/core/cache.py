@@ -8,6 +8,7 @@ __all__ = ['cache_folder', 'cache_cap', 'cache_entries', 'trim_cache', 'cached',
 # %% ../../nbs/core/cache.ipynb #a00dada3
 import os
 import shutil
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
@@ -20,8 +21,8 @@ from filelock import BaseFileLock, FileLock, Timeout
 from platformdirs import user_cache_path
 
 from .errors import UserError
-from .files import atomic, digest
-from .source import source_hash
+from .files import atomic, digest, fingerprint, read_json, write_json
+from .source import file_hash, has_blind_imports, loaded_files, source_hash
 
 # %% ../../nbs/core/cache.ipynb #ebd91c55
 def cache_folder() -> Path:
@@ -79,7 +80,12 @@ def _entry_lock(name: str, timeout: float = -1) -> BaseFileLock:
     (cache_folder() / "locks").mkdir(parents=True, exist_ok=True)
     return FileLock(cache_folder() / "locks" / f"{name}.lock", timeout=timeout)
 
-# %% ../../nbs/core/cache.ipynb #e5267e6a
+# %% ../../nbs/core/cache.ipynb #22b4bf83
+def _remove(entry: Path) -> None:
+    """Renamed first: a kill in mid-removal must not leave half an entry under its name."""
+    shutil.rmtree(entry.rename(entry.with_name(f"{uuid4().hex}.old")))
+
+
 def trim_cache(limit: int) -> int:
     """Remove unused entries, oldest first, until the cache is within `limit` bytes; returns its size."""
     entries = cache_entries()
@@ -89,21 +95,48 @@ def trim_cache(limit: int) -> int:
             break
         with suppress(Timeout, FileNotFoundError), _entry_lock(entry.stem, timeout=0):
             if entry.stem not in _in_use():
-                # Renamed first: a kill in mid-removal must not leave half an entry under its name.
-                shutil.rmtree(entry.rename(entry.with_name(f"{uuid4().hex}.old")))
+                _remove(entry)
                 total -= size
     return total
 
-# %% ../../nbs/core/cache.ipynb #5ad10e16
-def cached(stage: str, key: Any, build: Callable[[Path], object], code: Sequence[str] = ()) -> Path:
-    """The folder that `build` fills, made once for each `key` and state of the modules in `code`."""
-    entry = cache_folder() / "entries" / f"{stage}-{digest([key, source_hash(code)])}"
+# %% ../../nbs/core/cache.ipynb #34670243
+_SEAL = ".seal"
+
+
+def _seal(work: Path, patterns: Sequence[str], sources: dict[str, str]) -> None:
+    results = {path.name: fingerprint([path]) for pattern in patterns for path in work.glob(pattern)}
+    if results or sources:
+        write_json(work / _SEAL, {"results": results, "sources": sources})
+
+
+def _is_sound(entry: Path) -> bool:
+    if not (entry / _SEAL).exists():
+        return True
+    with suppress(UserError, OSError, KeyError):
+        seal = read_json(entry / _SEAL)
+        if all(fingerprint([entry / name]) == content for name, content in seal["results"].items()):
+            return all(file_hash(path) == code for path, code in seal["sources"].items())
+    print(f"The cache's {entry.name} is damaged, so it is computed again.", file=sys.stderr)
+    return False
+
+# %% ../../nbs/core/cache.ipynb #852d64c9
+def cached(
+    stage: str, key: Any, build: Callable[[Path], object], code: Sequence[str] = (), sealed: Sequence[str] = ()
+) -> Path:
+    """The folder that `build` fills, made once for each `key` and state of the modules in `code`.
+
+    Files that match the patterns in `sealed` are checked for damage at each use.
+    """
+    entry, blind = cache_folder() / "entries" / f"{stage}-{digest([key, source_hash(code)])}", has_blind_imports(code)
     _claim(entry.name)
     with _entry_lock(entry.name):
+        if entry.exists() and not _is_sound(entry):
+            _remove(entry)
         if not entry.exists():
             work = entry.with_suffix(".work")
             work.mkdir(parents=True, exist_ok=True)
             build(work)
+            _seal(work, sealed, loaded_files() if blind else {})
             work.rename(entry)
             trim_cache(cache_cap())
         os.utime(entry)
@@ -132,7 +165,7 @@ class ArrayStore:
     def get(self, name: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
         """The array called `name`, from disk or else from `compute`."""
         path = self.folder / f"{name}.npy"
-        if path.exists():
+        with suppress(FileNotFoundError, ValueError, EOFError):  # one that was cut short is computed again
             return np.load(path, mmap_mode="c" if path.stat().st_size > 2**23 else None)  # a small one is quicker read
         array = compute()
         if self._has_room(array.nbytes):

@@ -11,12 +11,15 @@ from typing import Any
 
 import nbformat
 
+from ..core.errors import UserError
 from ..core.files import read_json
+from ..core.locks import exclusive
 from .execution import Kernel, in_kernel
 from .notebooks import ExperimentNotebook
-from .run import Run, notebook_parts
+from .results import SWEEP_FILE
+from .run import Run, output_parts
 from ..plots import page
-from ..training.runs import refuse_other_run
+from ..training.runs import predates_records, run_output
 
 # %% ../../nbs/jobs/demo.ipynb #74833422
 RUNS: dict[str, tuple[str, str, str]] = {  # method: its title, its experiment and its task
@@ -34,32 +37,19 @@ SHORT: dict[str, dict[str, Any]] = {
 def _figures(run: Run) -> list[page.Html]:
     """The pictures and 3-D figures of a finished run."""
     notebook = nbformat.read(run.folder / run.notebook.path.name, as_version=4)
-    return [part for part in notebook_parts(notebook) if part.startswith("<p><img") or "plotly-graph-div" in part]
-
-
-def demo(out: str | Path, preset: str = "laptop") -> Path:
-    """Run the demo into the folder `out`; returns its page."""
-    runs = {}
-    for method, (_, experiment, _) in RUNS.items():
-        notebook = ExperimentNotebook.open(experiment)
-        values = {"method": method, "preset": preset, **(SHORT[experiment] if preset == "laptop" else {})}
-        runs[method] = Run(notebook, Path(out, method), values)
-        refuse_other_run(runs[method].config)
-
-    def work(kernel: Kernel) -> None:
-        for run in runs.values():
-            run(kernel)
-
-    in_kernel(work)
-    rows = [
-        [
-            page.link(title, f"{method}/report.html"),
-            task,
-            f"{read_json(runs[method].folder / 'metrics.json')['miou']:.1f}",
-        ]
-        for method, (title, _, task) in RUNS.items()
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    figures = [
+        each for each in outputs if {"image/png", "application/vnd.plotly.v1+json"} & each.get("data", {}).keys()
     ]
-    parts = [
+    return [part for figure in figures for part in output_parts(figure)]
+
+
+def _page(runs: dict[str, Run]) -> list[object]:
+    rows = []
+    for method, (title, _, task) in RUNS.items():
+        miou = read_json(runs[method].folder / "metrics.json")["miou"]
+        rows.append([page.link(title, f"{method}/report.html"), task, f"{miou:.1f}"])
+    return [
         page.heading("PENet and PCT-Prompt", 1),
         "These are short runs on synthetic scenes. They show that the methods learn, and compare with no published figure.",
         page.table(["Method, with its full report", "Task", "mIoU"], rows),
@@ -71,4 +61,28 @@ def demo(out: str | Path, preset: str = "laptop") -> Path:
         "The loss; the scores over every point of the test tiles; and one tile.",
         *_figures(runs["pct_prompt"]),
     ]
-    return page.write_page(Path(out, "report.html"), "penet_pct demo", parts)
+
+
+def demo(out: str | Path, preset: str = "laptop", *, overwrite: bool = False) -> Path:
+    """Run the demo into the folder `out`; returns its page."""
+    runs = {}
+    for method, (_, experiment, _) in RUNS.items():
+        values = {"method": method, "preset": preset, **(SHORT[experiment] if preset == "laptop" else {})}
+        runs[method] = Run(ExperimentNotebook.open(experiment), Path(out, method), values)
+    if any(Path(out, name).exists() for name in ("config.json", SWEEP_FILE)):
+        raise UserError(f"{out} holds a run or a sweep, whose report the demo's would replace: choose another out.")
+
+    def work(kernel: Kernel) -> None:
+        for run in runs.values():
+            run(kernel)
+
+    with exclusive(out):
+        report = run_output(out, "report.html", old=all(predates_records(run.folder) for run in runs.values()))
+        report.overwrite |= overwrite
+        report.check()
+        for run in runs.values():
+            run.check(overwrite)
+        in_kernel(work)
+        with report.writing() as draft:
+            page.write_page(draft, "penet_pct demo", _page(runs))
+    return report.path

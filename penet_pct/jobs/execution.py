@@ -30,6 +30,7 @@ from nbformat import NotebookNode
 from nbformat.v4 import new_code_cell, new_notebook
 
 from ..core.errors import UserError
+from ..core.locks import held
 from ..core.parallel import thread_count
 from .notebooks import start_afresh
 
@@ -88,7 +89,7 @@ class Kernel:
     def execute(self, notebook: NotebookNode, parameters: Mapping[str, Any]) -> NotebookNode:
         """The executed notebook. With `echo`, its progress bars and warnings reach the terminal as they come."""
         manager, notebook = self._running(), deepcopy(notebook)
-        notebook.cells.insert(0, _calling(start_afresh))
+        notebook.cells.insert(0, _calling(start_afresh, held()))
         options = {"km": manager, "kernel_name": "python3", "language": "python", "coalesce_streams": True}
         try:
             notebook = papermill.execute_notebook(

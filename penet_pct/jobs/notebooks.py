@@ -8,7 +8,7 @@ __all__ = ['shipped', 'find', 'ExperimentNotebook', 'parameters_cell', 'write_pa
 # %% ../../nbs/jobs/notebooks.ipynb #62b4876c
 import ast
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Any, Self
 from ..core.config import import_object
 from ..core.errors import UserError, unknown
 from ..core.files import read_json, write_json
+from ..core.locks import borrow
 
 if TYPE_CHECKING:
     from penet_pct.training.runs import Experiment
@@ -141,10 +142,11 @@ def write_parameters() -> None:
             write_json(path, notebook)
 
 # %% ../../nbs/jobs/notebooks.ipynb #769514de
-def start_afresh() -> None:
-    """Wipe the kernel's variables."""
+def start_afresh(outputs: Iterable[Path]) -> None:
+    """Wipe the kernel's variables, and let it write the `outputs` that its command has locked."""
     from IPython.core.interactiveshell import InteractiveShell
 
+    borrow(outputs)
     shell = InteractiveShell.instance()
     shell.reset()
     shell.user_ns["__spec__"] = None  # a reset drops it, and without it no worker process can be spawned

@@ -16,6 +16,7 @@ from ..backbones.checkpoints import read_backbone
 from ..core.config import Preset, like
 from ..core.errors import UserError
 from ..core.files import fingerprint
+from ..core.source import defining_modules
 from ..pct_prompt.model import ModelConfig, Switches
 from ..pct_prompt.presets import PRESETS, Domain
 from .pretraining import diffusion_stage
@@ -46,7 +47,7 @@ class DenseStage(Stage):
         return super().key() | {"weights": start}
 
     def code(self) -> list[str]:
-        return super().code() + ([] if self.method in METHODS else [network_class(self.method).__module__])
+        return super().code() + defining_modules(network_class(self.method))
 
 # %% ../../nbs/training/dense_runs.ipynb #7a964868
 class DenseExperiment(Experiment, Switches):

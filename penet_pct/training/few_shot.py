@@ -105,6 +105,9 @@ class FewShot(PretrainIntrinsic):
             training.training_episodes()[0]
         training.key()  # opens the shapes
 
+    def outputs(self) -> list[str]:
+        return ["intrinsic.safetensors", "encoder.safetensors", "head.safetensors", "episodes.json", "prototypes.npz"]
+
     def shared_stages(self) -> list[Stage]:
         return self.training.needs()
 

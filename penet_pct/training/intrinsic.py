@@ -80,7 +80,7 @@ def score_base_classes(stage: IntrinsicTraining, compute: Compute | None = None,
         predicted = model.classify(points.to(device())).argmax(-1).cpu()
         return confusion(labels.flatten().numpy(), predicted.flatten().numpy(), len(base) + 1)
 
-    counts = np.sum(evaluate(stage.trained(compute), len(pool), count, "Scoring base classes"), axis=0)
+    counts = np.sum(evaluate(stage.trained(compute), len(pool), count, title="Scoring base classes"), axis=0)
     scores = Scores.of(counts, ["", *(blocks.dataset.classes[label] for label in base)])
     iou = {name: value for name, value in scores.iou.items() if name}
     return Scores(sum(iou.values()) / max(1, len(iou)), scores.macc, scores.oa, iou)

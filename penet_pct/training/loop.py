@@ -7,15 +7,18 @@ __all__ = ['LossOf', 'CHECKPOINT', 'History', 'Schedule', 'Trainer', 'live_curve
 
 # %% ../../nbs/training/loop.ipynb #5d3c97ee
 import math
+import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from copy import deepcopy
 from importlib.util import find_spec
 from io import BytesIO
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any, Literal, NamedTuple
+from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 import torch
@@ -90,6 +93,17 @@ CHECKPOINT = "checkpoint.pt"
 History = dict[str, list[list[float]]]
 
 
+def _read_checkpoint(path: Path) -> dict[str, Any] | None:
+    """It is a ZIP archive, whose checksums PyTorch does not check."""
+    if not path.exists():
+        return None
+    with suppress(BadZipFile, EOFError, RuntimeError, ValueError, UnpicklingError), ZipFile(path) as archive:
+        if archive.testzip() is None:
+            return torch.load(path, map_location=device(), weights_only=True)
+    print(f"The checkpoint {path} is damaged, so this training starts again from its first step.", file=sys.stderr)
+    return None
+
+
 class _Record:
     """All that a run must remember besides its weights, and the file that holds both."""
 
@@ -100,8 +114,7 @@ class _Record:
         self.scores: list[list[float]] = []
         self.best: dict[str, Tensor] | None = None
         self.due = time.monotonic() + 10
-        if self.path.exists():
-            saved = torch.load(self.path, map_location=device(), weights_only=True)
+        if saved := _read_checkpoint(self.path):
             if saved["run"] != self.run:
                 raise UserError(
                     f"{folder} holds a run with another schedule, seed or process count: use another folder."

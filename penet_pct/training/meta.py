@@ -18,6 +18,7 @@ from torch import Tensor
 from ..core.config import import_object
 from ..core.errors import UserError, unknown
 from ..core.files import digest, read_json, write_json
+from ..core.source import defining_modules
 from ..data.episodes import Episode, Episodes, Leaks
 from ..penet.task import Head, HeadConfig, Task
 from .devices import evaluate, is_main, to_device
@@ -70,7 +71,7 @@ def count_episodes(
         predicted = head(to_device(head.prepare(task))).argmax(-1).cpu()
         return episode_counts(episode, labels.numpy(), predicted.numpy(), classes)
 
-    return np.stack(evaluate(head, count, count_one, "Scoring episodes", threads=is_ours(head)))
+    return np.stack(evaluate(head, count, count_one, title="Scoring episodes", threads=is_ours(head)))
 
 
 def summarise(counts: np.ndarray, names: Sequence[str], key: str = "") -> dict[str, Any]:
@@ -97,7 +98,7 @@ class MetaTraining(Stage):
     seed: int
 
     def code(self) -> list[str]:
-        return [__name__, head_class(self.method).__module__]
+        return [__name__, *defining_modules(head_class(self.method))]
 
     def needs(self) -> list[Stage]:
         learners = {"intrinsic": self.intrinsic, "diffusion": self.diffusion}

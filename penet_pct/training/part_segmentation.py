@@ -111,7 +111,9 @@ class TrainParts(DenseStage):
         test = np.flatnonzero(shapes.split == "test")
         shown = test[np.unique(shapes.category[test], return_index=True)[1][:4]]
         ious = score_shapes(model, network, shapes, test, "Scoring")
-        labels = evaluate(model, len(shown), lambda model, i: label_shape(model, network, shapes, shown[i]), "Examples")
+        labels = evaluate(
+            model, len(shown), lambda model, i: label_shape(model, network, shapes, shown[i]), title="Examples"
+        )
         if is_main():
             save_weights(model, folder / "model.safetensors")
             examples = [[int(index), each.tolist()] for index, each in zip(shown, labels)]
@@ -148,6 +150,9 @@ class PartSegmentation(DenseExperiment):
         shapes = self.open()
         if not any(shapes.parts.values()) or len(set((shapes.split == "test").tolist())) < 2:
             raise UserError(f"{shapes.name} lacks part labels, training shapes or test shapes: use shapenetpart.")
+
+    def outputs(self) -> list[str]:
+        return ["model.safetensors"]
 
     def disk_bytes(self) -> int:
         return 10**9 if self.preset == "paper" else 10**7

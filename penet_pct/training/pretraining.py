@@ -66,6 +66,9 @@ class PretrainIntrinsic(PENetExperiment):
             seed=seed,
         )
 
+    def outputs(self) -> list[str]:
+        return ["intrinsic.safetensors"]
+
     def shared_stages(self) -> list[Stage]:
         return [self.intrinsic(self.seed)]
 
@@ -104,6 +107,9 @@ class PretrainDiffusion(PENetExperiment):
 
     def shared_stages(self) -> list[Stage]:
         return [self.stage]
+
+    def outputs(self) -> list[str]:
+        return ["encoder.safetensors"]
 
     def disk_bytes(self) -> int:
         return 700_000_000 if self.preset == "paper" else 60_000_000

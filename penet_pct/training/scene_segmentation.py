@@ -55,7 +55,7 @@ class TrainScenes(DenseStage):
             sample = {"xyz": points.xyz[rows], "truth": points.labels[rows], "predicted": predicted[rows]}
             return confusion(points.labels, predicted, len(dataset.classes)), sample
 
-        counts, samples = zip(*evaluate(model, len(scenes), score_at, "Scoring"))
+        counts, samples = zip(*evaluate(model, len(scenes), score_at, title="Scoring"))
         if is_main():
             save_weights(model, folder / "model.safetensors")
             np.savez_compressed(folder / "scene.npz", classes=dataset.classes, **samples[shown])
@@ -94,6 +94,9 @@ class SceneSegmentation(DenseExperiment):
                 raise UserError(
                     f"{self.open().name} has no labelled {split} scene: use data with a train and a test split."
                 )
+
+    def outputs(self) -> list[str]:
+        return ["scene.npz", "model"]
 
     def disk_bytes(self) -> int:
         return {"smoke": 10**7, "laptop": 10**9, "paper": 2 * 10**10}[self.preset]

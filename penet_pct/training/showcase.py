@@ -13,11 +13,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..core.files import atomic, read_json
+from ..core.files import read_json
 from ..penet.model import PENet
 from .devices import to_device
 from .few_shot import FewShot
 from .loop import History
+from .runs import run_output
 
 # %% ../../nbs/training/showcase.ipynb #f2223ee0
 def describe_run(config: FewShot, scores: Mapping[str, Any]) -> str:
@@ -88,7 +89,5 @@ def save_prototypes(config: FewShot, path: Path) -> None:
     }
     for moment, (intrinsic, diffusion) in (("before", steps[0]), ("after", steps[-1])):
         arrays |= {f"intrinsic_{moment}": intrinsic, f"diffusion_{moment}": diffusion}
-    with atomic(path) as partial:
-        np.savez_compressed(
-            partial, allow_pickle=False, **{name: value[0].cpu().numpy() for name, value in arrays.items()}
-        )
+    with run_output(path.parent, path.name).writing() as draft:
+        np.savez_compressed(draft, allow_pickle=False, **{name: x[0].cpu().numpy() for name, x in arrays.items()})

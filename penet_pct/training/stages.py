@@ -11,6 +11,7 @@ import shlex
 import subprocess
 import sys
 from abc import abstractmethod
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -86,8 +87,8 @@ class Stage(Config):
         """The folder of this stage's results in the cache, computed if need be."""
         count = (compute or Compute()).processes  # part of the key: each process adds a batch to every step
         if count not in self._done or not self._done[count].exists():
-            name = type(self).__name__
-            self._done[count] = cached(name, [self.key(), count], lambda work: self.execute(work, compute), self.code())
+            build, results = partial(self.execute, compute=compute), ["*.safetensors", "*.json", "*.npz"]
+            self._done[count] = cached(type(self).__name__, [self.key(), count], build, self.code(), sealed=results)
             for checkpoint in self._done[count].rglob(CHECKPOINT):
                 checkpoint.unlink(missing_ok=True)
         return self._done[count]
@@ -158,7 +159,7 @@ def load_frozen(model: Model, path: str | Path) -> Model:
     try:
         weights = load_file(path)
     except (OSError, SafetensorError) as error:
-        raise UserError(f"Cannot read {path} as safetensors: {error}.") from error
+        raise UserError(f"Cannot read {path} as safetensors ({error}): restore it, or train again.") from error
     wanted = model.state_dict()
     misfits = sorted(wanted.keys() ^ weights.keys()) or [n for n in wanted if wanted[n].shape != weights[n].shape]
     if misfits:
