@@ -163,3 +163,16 @@ def test_an_experiment_starts_from_the_file(tmp_path):
     stored = load_file(SceneSegmentation.resolve(given | {"weights": str(path)}).run()["PCT-Prompt"].weights)
     assert stored["backbone.class_token"].equal(weights["cls_token"])
     assert stored["backbone.layers.7.qkv.weight"].equal(weights["blocks.blocks.7.attn.qkv.weight"])
+
+
+@pytest.mark.parametrize("suffix", [".pth", ".safetensors"])
+@pytest.mark.parametrize("share", [0, 0.001, 0.5, 0.999])
+def test_a_file_of_weights_that_was_cut_short_gets_one_line(tmp_path, suffix, share):
+    path, model = tmp_path / f"weights{suffix}", torch.nn.Linear(100, 100)
+    if suffix == ".pth":
+        torch.save(model.state_dict(), path)
+    else:
+        save_weights(model, path)
+    path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
+    with pytest.raises(UserError, match="^[^\n]* is damaged[^\n]*$"):
+        SceneSegmentation(preset="smoke", weights=str(path)).check()

@@ -17,7 +17,7 @@ from penet_pct.core.files import read_json, write_json
 from penet_pct.core.locks import exclusive
 from penet_pct.jobs import execution
 from penet_pct.jobs.notebooks import ExperimentNotebook, parameters_cell, shipped
-from penet_pct.jobs.run import Run
+from penet_pct.jobs.run import Run, notebook_parts
 
 
 @pytest.fixture(autouse=True)
@@ -179,3 +179,11 @@ def test_a_users_notebook_may_have_variables_of_its_own_but_no_mistyped_paramete
 
     execution.in_kernel(work)
     assert Path("out/metrics.json").exists() and not Path("other").exists()
+
+
+@pytest.mark.parametrize("name", sorted(shipped("experiment", ".ipynb").keys() - {"speed"}))
+def test_an_experiment_opens_with_a_command_and_a_picture_that_travels_with_it(name):
+    notebook = nbformat.read(shipped("experiment", ".ipynb")[name], 4)
+    cell = notebook.cells[1]
+    assert f"penet-pct run {name} " in cell.source and f"(attachment:{name}.png)" in cell.source
+    assert cell.attachments[f"{name}.png"]["image/png"] and "attachment:" not in "".join(notebook_parts(notebook))

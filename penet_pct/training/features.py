@@ -75,7 +75,7 @@ class FrozenFeatures:
             self.stores["context"] = ArrayStore("Context", self.blocks.dataset.fingerprint, [__name__])
         me = weakref.proxy(self)  # so that what is in memory goes with this object, without waiting for the collector
         self.scene_context = lru_cache(8)(partial(FrozenFeatures._scene_context, me))
-        self.of_draw = lru_cache(256)(partial(FrozenFeatures.of_draw, me))  # type: ignore[method-assign]
+        self.of_draw = lru_cache(256)(partial(FrozenFeatures._of_draw, me))
 
     @cached_property
     def intrinsic_learner(self) -> IntrinsicLearner:
@@ -125,8 +125,7 @@ class FrozenFeatures:
             )
         return features
 
-    @torch.no_grad()
-    def of_draw(self, draw: Draw) -> tuple[Features, np.ndarray]:
+    def _of_draw(self, draw: Draw) -> tuple[Features, np.ndarray]:
         sample = self.blocks.sample(draw)
         features = self.of_points(sample.points, "_".join(str(int(part)) for part in draw))
         if "context" in self.stores:
