@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from .mixing import PACE, Projection
-from .pam import PAM, SORTED, Profiles, profiles
+from .pam import PAM, Profiles, profiles
 from .pcm import calibration_loss
 from .prototypes import patch_shares, prototype_set
 from .task import Head, HeadConfig, Task, cosine_logits, segmentation_loss
@@ -38,7 +38,7 @@ class PENet(Head):
     def prepare(self, task: Task) -> Task:
         def stream(support: Tensor, query: Tensor, xyz: Tensor, shares: Tensor) -> Stream:
             prototypes = prototype_set(support, xyz, shares, self.config.seeds)
-            return Stream(prototypes, profiles(query, support, len(shares), self.config, task.cache or SORTED))
+            return Stream(prototypes, profiles(query, support, len(shares), self.config, task.cache))
 
         intrinsic = stream(task.support.intrinsic, task.query.intrinsic, task.support.xyz, task.mask.float())
         if not self.config.dl:  # the intrinsic stream must then guide itself
