@@ -41,10 +41,17 @@ class Scene:
     stem: Path  # where its arrays are
     size: int  # how many points it has
     counts: tuple[int, ...]  # how many of them are of each class
+    mixed: bool = False  # whether some are known only to be one of several classes
 
-    def load(self) -> Points:
-        """Its points. Keep few scenes loaded at a time: each holds three files open."""
-        return load_points(self.stem)
+    def load(self, mixtures: bool = False) -> Points:
+        """Its points. Keep few scenes loaded at a time: each holds three files open.
+
+        A point that is one of several classes has the label -1 or, with `mixtures`, a position after the classes'.
+        """
+        points = load_points(self.stem)
+        if not mixtures and self.mixed:
+            points.labels[points.labels >= len(self.counts)] = -1
+        return points
 
 # %% ../../nbs/data/dataset.ipynb #44df6d66
 @dataclass(frozen=True)
@@ -60,6 +67,13 @@ class Dataset:
     block_size: float  # the side of a few-shot block, in metres
     scenes: list[Scene]
     synthetic: bool = False
+    mixtures: tuple[tuple[int, ...], ...] = ()  # the sets of classes that some codes stand for
+    optional: tuple[str, ...] = ()  # the attributes that some scenes lack
+
+    def meanings(self) -> np.ndarray:
+        """(labels, classes): which classes each label allows. The first rows are the classes themselves."""
+        classes = np.arange(len(self.classes))
+        return np.array([np.isin(classes, allowed) for allowed in (*classes, *self.mixtures)])
 
     def split(self, name: str) -> list[Scene]:
         """The scenes of "train" or "test". Data without a test split is all "train"."""

@@ -6,7 +6,6 @@
 __all__ = ['Item', 'Result', 'Source', 'describe_sources', 'side_by_side', 'settle', 'prepare']
 
 # %% ../../nbs/data/prepare.ipynb #526f3100
-import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,15 +14,18 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from ..context.scale import find_voxel
+from ..context.survey import survey_scene
+from ..core.arrays import array_hash
 from ..core.cache import cached
 from ..core.errors import UserError
 from ..core.files import atomic, digest, read_json, write_json
 from ..core.parallel import ahead, thread_count
 from ..core.progress import progress
 from .attributes import ATTRIBUTES, attribute_reader, varying_fields
-from .classes import alternate_folds, class_index, classes_of
-from .cloud import Cloud
-from .dataset import Dataset, Points, Scene, array_path
+from .classes import alternate_folds, classes_of
+from .cloud import COLOUR, Cloud
+from .dataset import Dataset, Scene, array_path
 from .units import metres
 from ..geometry.hashing import coordinate_hash, fair_sample
 
@@ -37,6 +39,7 @@ class Source:
     split: str
     read: Callable[[], Cloud]
     files: Sequence[Path] = ()  # what `read` reads: when one of them changes, the data is prepared again
+    classes: Mapping[str, Sequence[int]] | None = None  # its own codes for them; one under several means any of those
 
 # %% ../../nbs/data/prepare.ipynb #efc1e3e7
 Item = TypeVar("Item")
@@ -51,7 +54,9 @@ def describe_sources(sources: Sequence[Source]) -> tuple[str, int]:
             files = [(str(file.resolve()), file.stat()) for file in source.files]
         except OSError as error:
             raise UserError(f"Cannot read {error.filename}: {error.strerror}.") from error
-        entries.append([source.name, source.place, source.split, [(n, s.st_size, s.st_mtime_ns) for n, s in files]])
+        entries.append(
+            [source.name, source.place, source.split, source.classes, [(n, s.st_size, s.st_mtime_ns) for n, s in files]]
+        )
         largest = max(largest, sum(status.st_size for _, status in files))
     return digest(entries), largest
 
@@ -97,7 +102,7 @@ def _save(path: Path, array: np.ndarray) -> None:
         np.save(file, array)
 
 
-def _read_scene(source: Source, stem: Path, units: str | None) -> dict[str, Any]:
+def _read_scene(source: Source, stem: Path, units: str | None, raw: bool) -> dict[str, Any]:
     if (note := stem.with_suffix(".json")).exists():
         return read_json(note)
     cloud = source.read()
@@ -106,7 +111,12 @@ def _read_scene(source: Source, stem: Path, units: str | None) -> dict[str, Any]
             f"{cloud.name} has no labels (looked for a field called label, classification or class,"
             " or a KITTI .label file): label it, or move it out of the folder."
         )
+    if raw and cloud.flagged.any():
+        cloud, codes = cloud[~cloud.flagged], codes[~cloud.flagged]
     rows, xyz = settle(metres(cloud, units))
+    if raw and len(xyz):
+        kept = (survey_scene(xyz, find_voxel(xyz)).noise == 0) | (source.split == "test") & (codes[rows] >= 0)
+        rows, xyz = rows[kept], xyz[kept]
     varying, codes = varying_fields(cloud), codes[rows]
     _save(array_path(stem, "xyz"), xyz)
     _save(array_path(stem, "varying"), attribute_reader(cloud, varying)(rows))
@@ -116,33 +126,46 @@ def _read_scene(source: Source, stem: Path, units: str | None) -> dict[str, Any]
     return read_json(note)
 
 
+def _mixtures(source: Source, classes: Mapping[str, list[int]]) -> dict[int, tuple[int, ...]]:
+    """The positions of the classes that each of a source's codes may stand for."""
+    own = source.classes or classes
+    codes = sorted({code for codes in own.values() for code in codes})
+    return {code: tuple(at for at, name in enumerate(classes) if code in own.get(name, ())) for code in codes}
+
+
 def _finish_scene(
-    stem: Path, note: dict[str, Any], names: list[str], classes: Mapping[str, list[int]]
+    stem: Path, note: dict[str, Any], names: list[str], labels_of: Mapping[int, int], classes: int
 ) -> dict[str, Any]:
     if "hash" not in note:
         varying = np.load(array_path(stem, "varying"))
         chosen = np.zeros((note["size"], len(names)), np.float32)
         for column, name in enumerate(names):
-            if name in note["varying"]:
-                chosen[:, column] = varying[:, note["varying"].index(name)]
-        labels = class_index(np.load(array_path(stem, "codes")), classes)
+            chosen[:, column] = (
+                varying[:, note["varying"].index(name)] if name in note["varying"] else 0.5 * (name in COLOUR)
+            )
+        codes, labels = np.load(array_path(stem, "codes")), np.full(note["size"], -1, np.int16)
+        for code in labels_of.keys() & note["codes"]:
+            labels[codes == code] = labels_of[code]
         _save(array_path(stem, "attributes"), chosen)
         _save(array_path(stem, "labels"), labels)
-        content = hashlib.sha256()
-        for array in Points(np.load(array_path(stem, "xyz")), chosen, labels):
-            content.update(array.ravel().data)
-        counts = np.bincount(labels + 1, minlength=len(classes) + 1)[1:]
-        note = note | {"hash": content.hexdigest(), "counts": counts.tolist()}
+        counts = np.bincount(labels + 1, minlength=classes + 1)[1:]
+        note = note | {
+            "hash": array_hash(np.load(array_path(stem, "xyz")), chosen, labels),
+            "counts": counts[:classes].tolist(),
+            "mixed": len(counts) > classes,
+        }
         write_json(stem.with_suffix(".json"), note)
     for part in ("varying", "codes"):
         array_path(stem, part).unlink(missing_ok=True)
     return note
 
 
-def _common_attributes(notes: list[dict[str, Any]]) -> list[str]:
-    """Those that vary in every scene. A sliver of a tile, too small for anything to vary, has no say."""
+def _attribute_shares(notes: list[dict[str, Any]]) -> dict[str, float]:
+    """The share of the points in whose scene each attribute varies. A sliver of a tile, too small for that, has no say."""
     enough = min(100, max(note["size"] for note in notes))
-    return [name for name in ATTRIBUTES if all(name in note["varying"] for note in notes if note["size"] >= enough)]
+    notes = [note for note in notes if note["size"] >= enough]
+    total = max(sum(note["size"] for note in notes), 1)
+    return {name: sum(note["size"] for note in notes if name in note["varying"]) / total for name in ATTRIBUTES}
 
 
 def _check_labels(name: str, notes: list[dict[str, Any]], classes: Mapping[str, list[int]]) -> None:
@@ -163,38 +186,62 @@ def prepare(
     units: str | None = None,
     settings: Any = None,
     synthetic: bool = False,
+    attributes: Mapping[str, float] | None = None,
 ) -> Dataset:
-    """The data set of some sources, from the cache. `code` (modules) and `settings` are what else decides them."""
+    """The data set of some sources, from the cache. `code` (modules) and `settings` are what else decides them.
+
+    `attributes` names those to use, each with the least share of the points that must have it; by default, all of them.
+    """
+    wanted = dict.fromkeys(ATTRIBUTES, 1.0) if attributes is None else dict(attributes)
     key, largest = describe_sources(sources)
     numbers = range(len(sources))
 
     def build(folder: Path) -> None:
         stems = [folder / str(number) for number in numbers]
         notes = list(
-            side_by_side(lambda i: _read_scene(sources[i], stems[i], units), numbers, f"Reading {name}", largest)
+            side_by_side(
+                lambda i: _read_scene(sources[i], stems[i], units, not synthetic), numbers, f"Reading {name}", largest
+            )
         )
-        names = _common_attributes(notes)
+        shares = _attribute_shares(notes)
+        names = [name for name in ATTRIBUTES if shares[name] >= wanted.get(name, 2)]
         codes = classes or classes_of(code for note in notes for code in note["codes"])
-        _check_labels(name, notes, codes)
-        done = side_by_side(
-            lambda i: _finish_scene(stems[i], notes[i], names, codes), numbers, f"Storing {name}", largest
-        )
-        write_json(folder / "index.json", {"attributes": names, "codes": codes, "scenes": list(done)})
+        if not any(source.classes for source in sources):
+            _check_labels(name, notes, codes)
+        meanings = [_mixtures(source, codes) for source in sources]
+        mixtures = sorted({allowed for own in meanings for allowed in own.values() if len(allowed) > 1})
+        labels = [*((at,) for at in range(len(codes))), *mixtures]
+
+        def finish(i: int) -> dict[str, Any]:
+            labels_of = {code: labels.index(allowed) for code, allowed in meanings[i].items() if allowed}
+            return _finish_scene(stems[i], notes[i], names, labels_of, len(codes))
+
+        index = {"attributes": names, "optional": [name for name in names if shares[name] < 1], "mixtures": mixtures}
+        done = list(side_by_side(finish, numbers, f"Storing {name}", largest))
+        write_json(folder / "index.json", index | {"codes": codes, "scenes": done})
 
     # A list, as the order of the classes matters.
     folder = cached(
-        "data", [key, list((classes or {}).items()), units, settings], build, ["penet_pct.data.prepare", *code]
+        "data", [key, list((classes or {}).items()), units, settings, wanted], build, ["penet_pct.data.prepare", *code]
     )
     index = read_json(folder / "index.json")
     kept = [(number, source, note) for number, source, note in zip(numbers, sources, index["scenes"]) if note["size"]]
     scenes = [
-        Scene(source.name, source.place, source.split, folder / str(number), note["size"], tuple(note["counts"]))
+        Scene(
+            source.name,
+            source.place,
+            source.split,
+            folder / str(number),
+            note["size"],
+            tuple(note["counts"]),
+            note["mixed"],
+        )
         for number, source, note in kept
     ]
     content = [[source.name, source.place, source.split, note["hash"]] for _, source, note in kept]
     return Dataset(
         name=name,
-        fingerprint=digest([content, list(index["codes"].items()), index["attributes"]]),
+        fingerprint=digest([content, list(index["codes"].items()), index["attributes"], *index["mixtures"]]),
         classes=list(index["codes"]),
         codes=index["codes"],
         attributes=index["attributes"],
@@ -202,4 +249,6 @@ def prepare(
         block_size=block_size or Counter(note["block_size"] for *_, note in kept).most_common(1)[0][0],
         scenes=scenes,
         synthetic=synthetic,
+        mixtures=tuple(map(tuple, index["mixtures"])),
+        optional=tuple(index["optional"]),
     )

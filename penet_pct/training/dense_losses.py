@@ -8,7 +8,6 @@ __all__ = ['class_weights', 'cross_entropy', 'lovasz']
 # %% ../../nbs/training/dense_losses.ipynb #53a60a1b
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 # %% ../../nbs/training/dense_losses.ipynb #2f15b6c2
@@ -16,18 +15,26 @@ def class_weights(counts: np.ndarray, power: float) -> np.ndarray:
     return ((counts.max() / counts.clip(min=1)) ** power).astype(np.float32)
 
 
-def cross_entropy(scores: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
+def _allowed(labels: Tensor, classes: int, meanings: Tensor | None) -> Tensor:
+    "(n, classes): which classes each label allows. The label -1 allows none."
+    meanings = torch.eye(classes, dtype=torch.bool) if meanings is None else meanings
+    return meanings.to(labels.device)[labels] & (labels >= 0)[:, None]
+
+
+def cross_entropy(scores: Tensor, labels: Tensor, weights: Tensor, meanings: Tensor | None = None) -> Tensor:
     "(n, classes), (n,), (n,). An unlabelled point has the label -1 and the weight 0."
-    losses = F.cross_entropy(scores, labels, ignore_index=-1, reduction="none")
+    allowed = _allowed(labels, scores.shape[1], meanings)
+    losses = -scores.log_softmax(dim=1).masked_fill(~allowed, -1e4).logsumexp(dim=1) * (labels >= 0)
     return (losses * weights).sum() / weights.sum().clamp(min=1e-6)
 
 # %% ../../nbs/training/dense_losses.ipynb #7e4ef38d
-def lovasz(scores: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
-    "The mean over the classes that are present. A point counts `weights` times."
+def lovasz(scores: Tensor, labels: Tensor, weights: Tensor, meanings: Tensor | None = None) -> Tensor:
+    "The mean over the classes that are present. A point counts `weights` times, but not for a class that it only may be."
     member = (labels == torch.arange(scores.shape[1], device=scores.device)[:, None]).float()  # (classes, n)
+    other = (~_allowed(labels, scores.shape[1], meanings).T).float()
     errors = (member - scores.float().softmax(dim=1).T).abs()
     order = errors.detach().argsort(dim=1, descending=True)
-    inside, outside = (member * weights).gather(1, order), ((1 - member) * weights).gather(1, order)
+    inside, outside = (member * weights).gather(1, order), (other * weights).gather(1, order)
     size = inside.sum(dim=1, keepdim=True)
     lost = 1 - (size - inside.cumsum(dim=1)) / (size + outside.cumsum(dim=1)).clamp(min=1e-6)
     costs = lost.diff(dim=1, prepend=torch.zeros_like(size)) * (size > 0)
