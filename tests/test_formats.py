@@ -18,7 +18,7 @@ from pypcd4 import Encoding, PointCloud
 from penet_pct.core.errors import UserError
 from penet_pct.data.cloud import Cloud
 from penet_pct.data.formats import checks, las
-from penet_pct.data.io import FORMATS, find_scans, read_cloud, write_cloud, write_labelled
+from penet_pct.data.io import FORMATS, find_scans, output_name, read_cloud, write_cloud, write_labelled
 from penet_pct.data.units import metres
 
 MAP = np.array([652_000, 5_443_500, 300])
@@ -81,7 +81,7 @@ def test_public_files_give_their_count_and_mean_and_can_be_relabelled(real_data,
         if len(finite):
             mean = [float(row[f"mean_{axis}"]) for axis in "xyz"]
             np.testing.assert_allclose(finite.mean(0), mean, rtol=0, atol=1e-4, err_msg=path.name)
-        copy = read_cloud(relabelled(path, tmp_path / path.name))
+        copy = read_cloud(relabelled(path, tmp_path / output_name(path.name)))
         assert (copy.labels == 6).all()
         np.testing.assert_array_equal(copy.xyz, cloud.xyz, path.name)
         for name in cloud.fields.keys() - {"label"}:
@@ -304,7 +304,7 @@ def test_ply_keeps_names_types_faces_and_a_scanners_own_confidence(tmp_path):
     result = PlyData.read(relabelled(tmp_path / "in.ply", tmp_path / "out.ply"))
     assert [face.tolist() for face in result["face"]["vertex_indices"]] == [[0, 1, 2], [0, 1, 2, 3]]
     assert result["vertex"]["x"].dtype == np.float32 and result["vertex"]["scalar_Classification"].tolist() == [6] * 4
-    assert result["vertex"]["source_confidence"].tolist() == [3, 8, 13, 18]
+    assert result["vertex"]["scalar_source_confidence"].tolist() == [3, 8, 13, 18]
 
 
 @pytest.mark.parametrize("encoding", [Encoding.ASCII, Encoding.BINARY, Encoding.BINARY_COMPRESSED])

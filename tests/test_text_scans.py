@@ -77,7 +77,7 @@ def test_each_form_gives_the_clean_result_and_can_be_written_back(tmp_path, form
         (CLEAN.replace("652001", '"652,001"'), "thousands separator"),
         (HEADER + "1,5,2,5,3,5,0,5,2\n", "commas both within numbers and between them"),
         ("Rechtswert;Hochwert;Höhe\n1;2;3\n", "has no x among its columns"),
-        ("".join(f"{n} {n * 1.1:.2f} 5.5 0.25\n" for n in range(1, 20)), "row numbers"),
+        ("".join(f"{n} {n * 1.1:.2f} 5.5 0.25\n" for n in range(1, 20)), "could be _,x,y,z or x,y,z,intensity"),
         ("1 2\n3 4\n", "at least three numbers"),
         (CLEAN.encode("utf-16"), "UTF-8"),
     ],

@@ -10,6 +10,7 @@ import argparse
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,13 +18,18 @@ import pandas as pd
 
 from ...core.cache import cache_folder
 from ...core.errors import UserError
+from ..cloud import Cloud
 from ..dataset import Dataset, Shapes
 from ..folder import existing_folder
 from ..io import READERS
 from ..prepare import Source, prepare
 from ..prepare_shapes import prepare_shapes
 
-# %% ../../../nbs/data/benchmarks/benchmark.ipynb #ae21ea55
+# %% ../../../nbs/data/benchmarks/benchmark.ipynb #11611307
+def _as_published(read: Callable[[], Cloud]) -> Cloud:
+    return replace(read(), upright=True)  # every benchmark of scenes is in metres, with z up
+
+# %% ../../../nbs/data/benchmarks/benchmark.ipynb #fc18f01a
 @dataclass(frozen=True)
 class Benchmark:
     """A public data set as it is downloaded."""
@@ -51,6 +57,7 @@ class Benchmark:
             parts = self.classes or {category: [] for category in sorted({source.place for source in sources})}
             data = prepare_shapes(self.title, sources, parts, code=code)
         else:
+            sources = [replace(source, read=partial(_as_published, source.read)) for source in sources]
             data = prepare(
                 self.title, sources, code=code, classes=self.classes, folds=self.folds, block_size=self.block_size
             )

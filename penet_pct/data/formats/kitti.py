@@ -7,15 +7,17 @@ __all__ = ['sequence_of', 'companion', 'read', 'write']
 
 # %% ../../../nbs/data/formats/kitti.ipynb #7fbdd56a
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from ...core.errors import UserError
 from ...core.files import atomic
-from ..cloud import Cloud
-from .checks import check_count, damaged
-from .columns import EVERYTHING, Wanted, fits, numeric
+from ..cloud import AXES, Cloud
+from .checks import check_beside, check_count, damaged
+from .columns import EVERYTHING, Wanted, fits, numeric, our_names, rest_of, to_cloud
+from .untitled import name_columns, numbered
 
 # %% ../../../nbs/data/formats/kitti.ipynb #1e6bdeeb
 def sequence_of(scan: Path) -> Path | None:
@@ -33,45 +35,68 @@ def companion(scan: Path, suffix: str = ".label") -> Path:
     places = [folder / (scan.stem + ending) for folder in folders for ending in (suffix, suffix.upper())]
     return next((place for place in places if place.exists()), places[0])
 
-# %% ../../../nbs/data/formats/kitti.ipynb #759a1783
+# %% ../../../nbs/data/formats/kitti.ipynb #5449b463
+_NUSCENES = (*AXES, "intensity", "ring")
+
+
+class _Floats(tuple[str, ...]):
+    """The titles of a scan's floats, so that it is written back with the same."""
+
+
+def _width(values: np.ndarray) -> int | None:
+    """How many floats a point has, if the values show it."""
+    values = np.nan_to_num(values[: 2520 * 40])
+    if len(values) < 1000:
+        return None
+    ranks = np.searchsorted(np.sort(values), values)
+    explained = {width: ranks[: len(ranks) // width * width].reshape(-1, width).mean(0).var() for width in range(3, 13)}
+    best = max(explained.values())
+    return next(width for width in explained if explained[width] >= 0.7 * best) if best > 0.05 * ranks.var() else None
+
+
 def _one_a_point(path: Path, scan: Path, count: int, dtype: str) -> np.ndarray:
-    if path.stat().st_size != 4 * count:
-        found = path.stat().st_size // 4
-        raise UserError(f"{path} has {found:,} values, but {scan} has {count:,} points: copy both again.")
+    check_beside(path, path.stat().st_size // 4, scan, count)
     return np.fromfile(path, dtype)
 
 
 def read(path: Path, wanted: Wanted = EVERYTHING) -> Cloud:
     """A scan, with its labels if they are there."""
-    count, left = divmod(path.stat().st_size, 16)
-    if path.name.lower().endswith(".pcd.bin"):
-        raise UserError(f"{path} is a nuScenes scan, of five values a point: save its first four as a .npy file.")
-    if left:
-        raise damaged(path, "its size is not a whole number of points (four float32 each)")
-    check_count(path, count, 0, count)
-    rows = np.fromfile(path, "<f4").reshape(count, 4)
+    values, size, nuscenes = np.fromfile(path, "<f4"), path.stat().st_size, path.name.lower().endswith(".pcd.bin")
     with np.errstate(invalid="ignore"):
-        size = np.abs(rows[:10_000, :3])
-        absurd = np.isfinite(size) & ((size > 1e8) | ((size < 1e-25) & (size > 0)))
-    start = rows[:256].tobytes()  # with no header, only the values can tell that this is some other kind of file
-    if absurd.mean() > 0.02 or (start.isascii() and b"\0" not in start and count > 1):
-        raise damaged(path, "its values are not coordinates")
-    fields = {"intensity": rows[:, 3].copy()}
+        sizes = np.abs(values[:40_000])
+        absurd = np.isfinite(sizes) & ((sizes > 1e12) | ((sizes < 1e-25) & (sizes > 0)))
+    start = values[:1024].tobytes()  # with no header, only the values can tell that this is some other kind of file
+    if start.startswith(b"CCB"):
+        raise UserError(f"{path} is in CloudCompare's own format: save it from there as .las, .e57 or .ply.")
+    if absurd.sum() > 0.02 * len(absurd) or (start.isascii() and b"\0" not in start and size > 16):
+        raise damaged(path, "its values are not coordinates in float32")
+    labelled = companion(path).exists() and companion(path).stat().st_size * 4 == size
+    width = len(wanted.columns or ()) or (4 if labelled else _width(values)) or (5 if nuscenes else 4)
+    count, left = divmod(size, 4 * width)
+    if left:
+        raise damaged(path, f"its size is not a whole number of points ({width} float32 each; --columns names others)")
+    check_count(path, count, 0, count)
+    rows, fixed = values.reshape(count, width), _NUSCENES[:width] if width == 4 or (nuscenes and width == 5) else ()
+    fields = dict(zip(name_columns(path, rows, wanted, fixed), rows.T))
+    titles = tuple(fields)
     if (labels := companion(path)).exists():
         packed = _one_a_point(labels, path, count, "<u4")
         fields |= {"label": (packed & 0xFFFF).astype(np.uint16), "instance": (packed >> 16).astype(np.uint16)}
     if (confidence := companion(path, ".confidence")).exists():
         fields["confidence"] = _one_a_point(confidence, path, count, "<f4")
-    return Cloud(rows[:, :3], fields, str(path), upright=True)
+    return numbered(to_cloud(path, fields, replace(wanted, label_field=None), _Floats(titles)), width)
 
-# %% ../../../nbs/data/formats/kitti.ipynb #c2790829
+# %% ../../../nbs/data/formats/kitti.ipynb #672276ca
 def write(path: Path, cloud: Cloud) -> None:
-    """Write a scan with its intensity, labels, instances and confidence. The format holds no other field."""
+    """Write a scan with its intensity, labels, instances and confidence. Other fields are kept only from another .bin."""
     if not len(cloud):
         raise UserError(f"{path} cannot hold a scan of no points: write a .ply file.")
-    intensity = numeric(cloud.fields.get("intensity", np.zeros(len(cloud))), "intensity", path)
-    rows = np.column_stack([cloud.xyz, intensity]).astype("<f4")
-    if (np.abs(rows[:, :3] - np.nan_to_num(cloud.xyz)) > 1e-3)[np.isfinite(cloud.xyz)].any():
+    names = our_names(titles if isinstance(titles := rest_of(cloud), _Floats) else _NUSCENES[:4]).values()
+    columns = cloud.fields | dict(zip(AXES, cloud.xyz.T))
+    rows = np.column_stack([numeric(columns.get(name, np.zeros(len(cloud))), name, path) for name in names]).astype(
+        "<f4"
+    )
+    if (np.abs(cloud.xyz.astype("f4") - np.nan_to_num(cloud.xyz)) > 1e-3)[np.isfinite(cloud.xyz)].any():
         raise UserError(f"{path} would round the large coordinates of {cloud.name}: write a .laz or .ply file.")
     contents = {path: rows}
     if (codes := cloud.labels) is not None:

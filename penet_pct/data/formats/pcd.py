@@ -138,5 +138,6 @@ def write(path: Path, cloud: Cloud) -> None:
     written = MetaData.model_validate(layout)
     parts = [part for values in fields.values() for part in np.atleast_2d(values.T)]
     result = PointCloud(written, np.rec.fromarrays(parts, dtype=written.build_dtype()))
-    with atomic(path) as partial:
-        result.save(partial, Encoding.BINARY)
+    with atomic(path) as partial, partial.open("wb") as file:
+        file.write(f"# {cloud.stamp}\n".encode() if cloud.stamp else b"")
+        result.save(file, Encoding.BINARY)

@@ -8,7 +8,7 @@ __all__ = ['Mesh', 'read', 'write']
 # %% ../../../nbs/data/formats/ply.ipynb #8f8d61a2
 import io
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
@@ -18,7 +18,7 @@ from plyfile import PlyData, PlyElement, PlyElementParseError, PlyListProperty
 
 from ...core.errors import UserError
 from ...core.files import atomic
-from ..cloud import Cloud
+from ..cloud import AXES, COLOUR, STAMP, Cloud
 from .checks import check_count, damaged
 from penet_pct.data.formats.columns import (
     EVERYTHING,
@@ -31,9 +31,13 @@ from penet_pct.data.formats.columns import (
     rest_of,
     to_cloud,
     to_columns,
+    unused,
 )
 
 # %% ../../../nbs/data/formats/ply.ipynb #2124a0e3
+_PREFIXED = "penet-pct put scalar_ before:"
+
+
 @dataclass(frozen=True)
 class Mesh:
     """What a PLY file has beside its points."""
@@ -107,9 +111,13 @@ def read(path: Path, wanted: Wanted = EVERYTHING) -> Cloud:
     points = ply["vertex"] if "vertex" in ply else (with_x or ply.elements)[0]
     others = [element for element in ply.elements if element is not points]
     columns = {name: points[name] for name in points.dtype().names if name not in _lists(points)}
-    return to_cloud(
-        path, columns, wanted, Mesh(points.name, points.count, others, [*ply.comments, *points.comments], ply.obj_info)
-    )
+    comments = [*ply.comments, *points.comments]
+    mesh = Mesh(points.name, points.count, others, comments, ply.obj_info)
+    cloud = to_cloud(path, columns, wanted, mesh, "\n".join([*comments, *ply.obj_info]))
+    ours = {
+        f"scalar_{name}": name for line in comments if line.startswith(_PREFIXED) for name in line.split(":")[1].split()
+    }
+    return replace(cloud, fields={ours.get(name, name): values for name, values in cloud.fields.items()})
 
 
 def _storable(values: np.ndarray, name: str, path: Path) -> np.ndarray:
@@ -122,12 +130,28 @@ def _storable(values: np.ndarray, name: str, path: Path) -> np.ndarray:
     raise UserError(f"{path} cannot hold the 64-bit integers of the field {name!r}: write a .pcd or .laz file.")
 
 
+def _needs_prefix(title: str, cloud: Cloud) -> bool:
+    """A PLY file's own fields keep their titles, but for those that a prediction fills."""
+    name = next((name for name, own in cloud.titles.items() if own == title), title)
+    if title.startswith("scalar_") or name in (*AXES, *COLOUR, "alpha", "nx", "ny", "nz"):
+        return False
+    own = isinstance(rest_of(cloud), Mesh) and title in cloud.titles.values()
+    return not own or (bool(cloud.stamp) and name in ("label", "confidence", "HeightAboveGround"))
+
+
 def write(path: Path, cloud: Cloud) -> None:
     """Write a cloud as binary PLY. If it came from a mesh and still has all its points, the faces go with it."""
-    columns = {name: _storable(values, name, path) for name, values in one_word(to_columns(cloud)).items()}
     mesh = rest_of(cloud)
     if not isinstance(mesh, Mesh):
         mesh = Mesh("vertex", 0, [], [], [])
+    columns, prefixed = {}, []
+    for title, values in one_word(to_columns(cloud)).items():
+        if _needs_prefix(title, cloud):
+            prefixed.append(title)
+            title = f"scalar_{title}"
+        columns[unused(title, columns)] = _storable(values, title, path)
+    comments = [line for line in mesh.comments if not line.startswith((_PREFIXED, *([STAMP] if cloud.stamp else [])))]
+    comments += [*([f"{_PREFIXED} {' '.join(prefixed)}"] if prefixed else []), *([cloud.stamp] if cloud.stamp else [])]
     elements = [PlyElement.describe(records(columns), mesh.element), *(mesh.others if mesh.count == len(cloud) else [])]
     with atomic(path) as partial, partial.open("wb") as file:
-        PlyData(elements, byte_order="<", comments=mesh.comments, obj_info=mesh.info).write(file)
+        PlyData(elements, byte_order="<", comments=comments, obj_info=mesh.info).write(file)

@@ -11,6 +11,7 @@ import csv
 import io
 import re
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice, pairwise
@@ -22,20 +23,19 @@ import pandas as pd
 from ...core.errors import UserError
 from ...core.files import atomic
 from ...core.parallel import thread_map
-from ..cloud import COLOUR, Cloud
-from .checks import check_count, damaged, reading
+from ..cloud import COLOUR, KNOWN, Cloud
+from .checks import check_beside, check_count, damaged, reading
 from penet_pct.data.formats.columns import (
     AXES,
     EVERYTHING,
     Wanted,
-    given_titles,
-    guess_titles,
     our_names,
     rest_of,
     to_cloud,
     to_columns,
     unused,
 )
+from .untitled import name_columns, numbered
 
 # %% ../../../nbs/data/formats/text.ipynb #fe70111a
 MISSING = ("", "na", "n/a", "#n/a", "null", "none")
@@ -122,6 +122,7 @@ def parse_rows(data: bytes, dialect: Dialect, path: Path, start: int = 0) -> lis
 
 # %% ../../../nbs/data/formats/text.ipynb #a83508e7
 _SEPARATORS = (";", "\t", "|", ",", " ")
+_PROSE = {"in", "is", "are", "of", "the", "and", "with", "by", "from", "to", "for", "as", "up", "coordinates"}
 _HEAD = 2**16  # bytes that decide the layout
 
 
@@ -135,6 +136,7 @@ class Layout:
     prefix: str = "# "  # what stands before the titles
     count: int | None = None
     suffix: str = ""
+    remarks: str = ""  # the lines before the rows
 
 
 def _is_number(cell: str) -> bool:
@@ -150,13 +152,26 @@ def _trimmed(cells: list[str]) -> list[str]:
 
 
 def _header(line: str, separator: str) -> tuple[str, tuple[str, ...]]:
-    """The prefix and the titles, if this line names x, y and z."""
+    """The prefix and the titles, if this line names x, y and z, and is not a sentence about them."""
     bare = line.lstrip("/#% ")
-    for candidate in (separator, *_SEPARATORS):  # a header is sometimes written unlike its rows
-        titles = _trimmed(cells_of(re.sub(r" +(?=[(\[])", "", bare) if candidate == " " else bare, candidate))
-        if set(AXES) <= set(our_names(titles).values()):
-            return line[: len(line) - len(bare)], tuple(titles)
+    for text in (bare, re.split(r"[:=]", bare, maxsplit=1)[-1].strip(" ()[]\r")):  # as in "Columns: x y z"
+        for mark in (separator, *_SEPARATORS):  # a header is sometimes written unlike its rows
+            titles = _trimmed(cells_of(re.sub(r" +(?=[(\[])", "", text) if mark == " " else text, mark))
+            prose = any(title.lower() in _PROSE or title.endswith((":", "=")) for title in titles)
+            if set(AXES) <= set(our_names(titles).values()) and not prose:
+                return line[: len(line) - len(bare)], tuple(titles)
     return "# ", ()
+
+
+def _other_titles(lines: list[str], separator: str, count: int) -> tuple[str, ...]:
+    """A line of as many words as there are columns, though it does not name x, y and z."""
+    for line in reversed(lines):
+        cells = _trimmed(cells_of(line.lstrip("/#% "), separator))
+        known = any(name in KNOWN for name in our_names(cells).values())
+        prose = _numbers(cells) or _PROSE & {cell.lower() for cell in cells}
+        if len(cells) == count and all(cells) and not prose and (known or not is_comment(line)):
+            return tuple(cells)
+    return ()
 
 # %% ../../../nbs/data/formats/text.ipynb #b6a2f9ed
 def _first_lines(data: bytes) -> list[str]:
@@ -174,14 +189,22 @@ def _rows_of(lines: list[str]) -> tuple[str, dict[int, list[str]]]:
     return separator, {at: cells for at, cells in split[separator].items() if _numbers(cells) >= 2}
 
 
-def _layout(path: Path, data: bytes) -> Layout:
+def _retitled(titles: Sequence[str], columns: Sequence[str]) -> tuple[str, ...]:
+    """--columns renames only titles that we do not know, as it may be meant for another file of the same command."""
+    ours = our_names(titles)
+    free = [our_names(columns)[name] not in (*ours.values(), "_") for name in columns]
+    return tuple(new if use and ours[old] not in KNOWN else old for old, new, use in zip(titles, columns, free))
+
+
+def _layout(path: Path, data: bytes, columns: Sequence[str] | None) -> Layout:
     lines = _first_lines(data)
     separator, rows = _rows_of(lines)
     width = Counter(map(len, rows.values())).most_common(1)[0][0] if rows else 0
     # A title may have numbers in it, but it neither starts with one nor is as wide as the rows.
     first = next((at for at, cells in rows.items() if len(cells) == width or _is_number(cells[0])), len(lines))
     headers = [(at, *_header(line, separator)) for at, line in enumerate(lines[:first])]
-    at, prefix, titles = next((header for header in reversed(headers) if header[2]), (-1, "# ", ()))
+    headers = [header for header in headers if header[2]] or [(-1, "# ", ())]
+    at, prefix, titles = max(headers, key=lambda h: (not is_comment(lines[h[0]]), len(h[2]) == width, h[0]))
     counts = [int(line) for line in lines[:first] if line.strip().isdecimal()]
     if titles:  # after the header, only the units may be skipped: any other line is a row, right or wrong
         later = (n for n in range(at + 1, first) if re.search(r"\d", lines[n]) and not is_comment(lines[n]))
@@ -190,24 +213,32 @@ def _layout(path: Path, data: bytes) -> Layout:
     filled = max((len(_trimmed(cells)) for cells in sample), default=0)
     if not titles and max(map(_numbers, sample), default=0) < 3 and counts != [0]:
         raise UserError(f"{path} has no rows of x, y and z: each point needs a line of at least three numbers.")
+    if sample and len(titles) == filled - 1 and separator != " " and all(cells[0] for cells in sample):
+        titles = (
+            ("", *titles) if [cells[0] for cells in sample[:2]] == ["1", "2"] else titles
+        )  # R leaves row names untitled
+    if titles and sample and not filled <= len(titles) <= width and len(columns or ()) == filled:
+        titles = ()
     if titles and sample and not filled <= len(titles) <= width:
         raise UserError(
             f"{path}, line {at + 1}: {len(titles)} titles, but the rows have {filled} values."
-            " Give each column one title, and do not use commas both within numbers and between them."
+            " Give each column one title or name them with --columns, and do not use commas both within numbers and between them."
         )
-    if not titles and separator != " ":
-        above = [cells_of(line, separator) for line in lines[:first] if not is_comment(line)]
-        titles = next((tuple(cells[:filled]) for cells in reversed(above) if sum(map(bool, cells)) == filled), ())
+    titles = titles or _other_titles(lines[:first], separator, filled)
     width = len(titles) or filled or 3
-    columns = [[cells[c] for cells in sample if cells[c].lower() not in MISSING] for c in range(width)]
-    names = [our_names(titles)[title] for title in titles] or [*AXES, *[""] * (width - 3)]
-    words = tuple(c for c in range(width) if names[c] not in AXES and 2 * _numbers(columns[c]) < len(columns[c]))
-    marks = "".join(cell for c in range(width) if c not in words for cell in columns[c])
+    if titles and columns and len(columns) == width:
+        titles = _retitled(titles, columns)
+    cells_in = [[cells[c] for cells in sample if cells[c].lower() not in MISSING] for c in range(width)]
+    names = [our_names(titles)[title] for title in titles] or [""] * width
+    words = tuple(c for c in range(width) if names[c] not in AXES and 2 * _numbers(cells_in[c]) < len(cells_in[c]))
+    marks = "".join(cell for c in range(width) if c not in words for cell in cells_in[c])
     undecided = "," not in marks and "." not in marks and separator != "," and not words
     start = sum(len(line.encode(errors="surrogateescape")) + 1 for line in lines[:first])
     commas = data.find(b",", start) >= 0 if undecided else marks.count(",") > marks.count(".")
     dialect = Dialect(width, separator, "," if commas else ".", words)
-    return Layout(dialect, start, titles, prefix, counts[-1] if counts else None, path.suffix.lower())
+    return Layout(
+        dialect, start, titles, prefix, counts[-1] if counts else None, path.suffix.lower(), "\n".join(lines[:first])
+    )
 
 
 def _text_of(path: Path, size: int = -1) -> bytes:
@@ -223,20 +254,30 @@ def has_table(path: Path) -> bool:
     with reading(path):
         lines = _first_lines(_text_of(path, _HEAD + 4))
         separator, rows = _rows_of(lines)
+        if any(re.match(r"(?i)\s*(ncols\s|[\w-]+\s*[:=]\s*-?\d\S*\s+-?\d\S*\s+-?\d)", line) for line in lines[:1]):
+            return False  # a raster, or a list of matrices
+        if len(rows) == 4 and [float(c) for c in rows[max(rows)] if NUMBER["."].fullmatch(c)] == [0, 0, 0, 1]:
+            return False  # a pose
         numeric = any(2 * _numbers(cells) > max(4, sum(map(bool, cells))) for cells in rows.values())
         return numeric or (bool(rows) and any(_header(line, separator)[1] for line in lines[: min(rows)]))
 
 # %% ../../../nbs/data/formats/text.ipynb #6966e073
-def _implied_titles(path: Path, table: np.ndarray) -> list[str]:
-    if path.suffix.lower() == ".pts" and table.shape[1] in (4, 7):
-        return [*AXES, "intensity", *COLOUR][: table.shape[1]]
-    return guess_titles(table)
+def _fixed_titles(path: Path, width: int) -> list[str]:
+    fixed = width == 3 or (path.suffix.lower() == ".pts" and width in (4, 7))
+    return [*AXES, "intensity", *COLOUR][:width] if fixed else []
 
 
-def _has_row_numbers(table: np.ndarray) -> bool:
-    start = table[:100]
-    counts = len(start) >= 10 and (np.diff(start[:, 0]) == 1).all()
-    return bool(counts and table.shape[1] > 3 and (start[:, 1:4] % 1 > 0).any(0).all())
+def _untitled(path: Path, values: list[np.ndarray], wanted: Wanted) -> list[str]:
+    step = max(1, len(values[0]) // 20_000)
+    words = [column.dtype.kind == "U" for column in values]
+    if any(words) and not wanted.columns:
+        raise UserError(
+            f"{path} has names in it, and no titles: give --columns, as in _,x,y,z,label, or add such a line."
+        )
+    table = np.column_stack(
+        [np.zeros(len(column[::step])) if word else column[::step] for column, word in zip(values, words)]
+    )
+    return name_columns(path, table, wanted, _fixed_titles(path, len(values)))
 
 
 def read(path: Path, wanted: Wanted = EVERYTHING) -> Cloud:
@@ -244,7 +285,7 @@ def read(path: Path, wanted: Wanted = EVERYTHING) -> Cloud:
     data = _text_of(path)
     if b"\0" in data[:_HEAD]:
         raise damaged(path, "it is not text")
-    layout = _layout(path, data)
+    layout = _layout(path, data, wanted.columns)
     count, dialect = layout.count, layout.dialect
     if count is not None and data.count(b"\n", layout.start) > count:  # several scans, each after its own count
         later = re.compile(rb"\n[ \t]*(\d+)[ \t\r]*(?=\n)")
@@ -252,15 +293,16 @@ def read(path: Path, wanted: Wanted = EVERYTHING) -> Cloud:
         data = data[: layout.start] + later.sub(b"\n", data[layout.start :])
     values = parse_rows(data, dialect, path, layout.start)
     check_count(path, len(values[0]) if count is None else count, len(values[0]), len(values[0]))
-    table = np.column_stack([column for column in values if column.dtype.kind != "U"])
-    given = given_titles(path, wanted.columns, dialect.width) if wanted.columns and not layout.titles else None
-    if not layout.titles and not given and (dialect.words or _has_row_numbers(table)):
-        raise UserError(f"{path} has names or row numbers in it: add a first line of titles, such as id,x,y,z,label.")
-    titles = layout.titles or given or _implied_titles(path, table)
+    titles = layout.titles or _untitled(path, values, wanted)
     columns: dict[str, np.ndarray] = {}
     for at, title in enumerate(titles):
         columns[unused(title or f"column_{at + 1}", columns)] = values[at]
-    return to_cloud(path, columns, wanted, layout)
+    if (beside := path.with_suffix(".labels")).is_file():
+        (labels,) = parse_rows(_text_of(beside), Dialect(1), beside)
+        check_beside(beside, len(labels), path, len(values[0]))
+        columns["labels" if "label" in columns else "label"] = labels
+    cloud = to_cloud(path, columns, wanted, layout, layout.remarks)
+    return cloud if layout.titles else numbered(cloud, len(values))
 
 # %% ../../../nbs/data/formats/text.ipynb #ead06205
 def _quoted(word: str) -> str:
@@ -284,10 +326,7 @@ def write(path: Path, cloud: Cloud) -> None:
             dialect, 0, tuple(columns) if titled else (), "" if titled else "# ", 0 if suffix == ".pts" else None
         )
     dialect = replace(layout.dialect, decimal=".") if layout.dialect.separator == "," else layout.dialect
-    implied = not layout.titles and len(cloud) > 0 and all(v.dtype.kind in "iuf" for v in columns.values())
-    if implied:
-        table = np.column_stack(list(columns.values()))
-        implied = _implied_titles(path, table) == list(columns) and not _has_row_numbers(table)
+    implied = not layout.titles and len(cloud) > 0 and _fixed_titles(path, len(columns)) == list(columns)
     with atomic(path) as partial, partial.open("w", encoding="utf-8", errors="surrogateescape", newline="\n") as file:
         if not implied:
             titles = [_quoted(title) if {dialect.separator, '"'} & set(title) else title for title in columns]
