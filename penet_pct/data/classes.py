@@ -8,7 +8,7 @@ __all__ = ['MAX_CLASSES', 'Classes', 'LAS_BLANKS', 'read_classes', 'classes_of',
 
 # %% ../../nbs/data/classes.ipynb #9ac80090
 import json
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -71,9 +71,9 @@ def read_classes(source: str | Path | Mapping[str, Sequence[int]]) -> dict[str, 
     return {name: [code for code, owner in owners.items() if owner == name] for name in given}
 
 
-def classes_of(codes: Iterable[int], blanks: Collection[int] = (0,)) -> dict[str, list[int]]:
-    """The classes when nothing names them: one for each code from 0 up that is not among the `blanks`."""
-    present = sorted({int(code) for code in codes if code >= 0 and code not in blanks})
+def classes_of(codes: Iterable[int]) -> dict[str, list[int]]:
+    """The classes when nothing names them: one for each code from 0 up. The caller turns blanks into -1 first."""
+    present = sorted({int(code) for code in codes if code >= 0})
     if len(present) > MAX_CLASSES:
         raise UserError(f"The labels have {len(present):,} codes, too many to be classes: choose some with --classes.")
     return {str(code): [code] for code in present}

@@ -60,8 +60,11 @@ class Cloud:
     def summary(self) -> str:
         """One line that says what was read."""
         titles = self.titles or {name: name for name in self.fields}
-        known = [name if title == name else f"{name} from {title}" for name, title in titles.items() if name in KNOWN]
-        others = [title for name, title in titles.items() if name not in KNOWN]
+        known = [
+            name if title.lower() == name else f"{name} from {title}" for name, title in titles.items() if name in KNOWN
+        ]
+        standard = set(self.layout.point_format.standard_dimension_names) if hasattr(self.layout, "vlrs") else set()
+        others = [title for name, title in titles.items() if name not in KNOWN and title not in standard]
         line = f"{self.name}: {len(self):,} points" + (f" with {', '.join(known)}" if known else "")
         return line + (f"; not used: {', '.join(others)}" if others else "")
 

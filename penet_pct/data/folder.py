@@ -54,12 +54,13 @@ def _training_scans(root: Path, skip: list[Path]) -> list[Path]:
         for path in scans_in(root, skip)
         if not HELD_OUT & {name.lower() for name in path.relative_to(root).parts[:-1]}
     ]
+    scans = _without_predictions(scans)
     for path, other in pairwise(sorted(scans, key=lambda path: path.with_suffix(""))):
         if path.with_suffix("") == other.with_suffix(""):
             raise UserError(
                 f"{path} and {other.name} may be one scan in two formats: move one out, or rename it if not."
             )
-    return _without_predictions(scans)
+    return scans
 
 
 def _without_predictions(scans: list[Path]) -> list[Path]:

@@ -45,13 +45,15 @@ class _Floats(tuple[str, ...]):
 
 def _width(values: np.ndarray) -> int | None:
     """How many floats a point has, if the values show it."""
-    values = np.nan_to_num(values[: 2520 * 40])
+    values = np.nan_to_num(values[:40_000])
     if len(values) < 1000:
         return None
     ranks = np.searchsorted(np.sort(values), values)
-    explained = {width: ranks[: len(ranks) // width * width].reshape(-1, width).mean(0).var() for width in range(3, 13)}
+    octile = np.eye(8)[8 * ranks // len(ranks)]  # (n, 8)
+    columns = {width: octile[: len(octile) // width * width].reshape(-1, width, 8).mean(0) for width in range(3, 13)}
+    explained = {width: shares.var(0).sum() for width, shares in columns.items()}
     best = max(explained.values())
-    return next(width for width in explained if explained[width] >= 0.7 * best) if best > 0.05 * ranks.var() else None
+    return next(width for width in explained if explained[width] >= 0.7 * best) if best > 0.04 else None
 
 
 def _one_a_point(path: Path, scan: Path, count: int, dtype: str) -> np.ndarray:

@@ -46,13 +46,13 @@ def arrays_beside(path: Path) -> dict[Path, tuple[str, ...]]:
 
 def has_table(path: Path) -> bool:
     """Whether an array in a folder of scans is one of them, and not its colours, its labels or a pose."""
-    if re.search(_NO_POINTS, path.stem.lower()):
-        return False
     with reading(path):
         array = load_array(path)
     if array.dtype.names:
         return True
     if not _is_table(array) or array.dtype == np.uint8 or array.shape in ((3, 3), (3, 4), (4, 4)):
+        return False
+    if re.search(_NO_POINTS, path.stem.lower()) and array.shape[1] not in (6, 7):  # which is x, y, z *with* colour
         return False
     return not is_normal(array[:: max(1, len(array) // 1000), :3])
 

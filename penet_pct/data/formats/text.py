@@ -29,6 +29,7 @@ from penet_pct.data.formats.columns import (
     AXES,
     EVERYTHING,
     Wanted,
+    label_titles,
     our_names,
     rest_of,
     to_cloud,
@@ -297,10 +298,10 @@ def read(path: Path, wanted: Wanted = EVERYTHING) -> Cloud:
     columns: dict[str, np.ndarray] = {}
     for at, title in enumerate(titles):
         columns[unused(title or f"column_{at + 1}", columns)] = values[at]
-    if (beside := path.with_suffix(".labels")).is_file():
+    if (beside := path.with_suffix(".labels")).is_file() and not label_titles(columns):
         (labels,) = parse_rows(_text_of(beside), Dialect(1), beside)
         check_beside(beside, len(labels), path, len(values[0]))
-        columns["labels" if "label" in columns else "label"] = labels
+        columns["label"] = labels
     cloud = to_cloud(path, columns, wanted, layout, layout.remarks)
     return cloud if layout.titles else numbered(cloud, len(values))
 

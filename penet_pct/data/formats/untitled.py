@@ -36,7 +36,8 @@ def _rises(values: np.ndarray) -> bool:
 def is_normal(triple: np.ndarray) -> bool:
     """Whether the rows have length 1, apart from any that are zero."""
     length = np.linalg.norm(triple.clip(-2, 2), axis=1)
-    return bool(length.any() and (np.abs(length[length > 0] - 1) < 0.01).all())
+    flags = _whole(triple) and triple.min(initial=0) >= 0
+    return bool(not flags and length.any() and (np.abs(length[length > 0] - 1) < 0.01).all())
 
 
 def _is_colour(triple: np.ndarray) -> bool:
