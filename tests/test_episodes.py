@@ -16,7 +16,7 @@ def fold():
 
 
 def episodes(fold, protocol="clean", n_way=2, k_shot=2, count=60):
-    listed = Episodes(fold.blocks, fold.scored, "test", n_way, k_shot, Leaks.of(protocol), seed=0)
+    listed = Episodes(fold.blocks, fold.scored, "test", n_way, k_shot, Leaks.under(protocol), seed=0)
     return [listed[index] for index in range(count)]
 
 

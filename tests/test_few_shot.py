@@ -10,7 +10,7 @@ import papermill
 import pytest
 import torch
 
-from penet_pct import write_cloud
+from penet_pct import create_model, load_episode, write_cloud
 from penet_pct.core.errors import UserError
 from penet_pct.core.files import read_json
 from penet_pct.data.synthetic import streets
@@ -216,3 +216,15 @@ def test_the_paper_preset_takes_a_step_of_each_stage():
     features, head = Features(points[..., :3], intrinsic, tokens, members, centres, points[..., :0]), training.model()
     task = head.prepare(Task(features, (labels > 0)[:, None], features))
     assert takes_a_step(head, lambda m, b: m.loss(*b), training.schedule, (task, (labels > 0).long()))
+
+
+def test_an_episode_and_a_head_are_one_call_away():
+    episode, config = load_episode(3, preset="smoke", k_shot=5), smoke(k_shot=5)
+    task, labels = config.training.frozen().task(config.training.test_episodes(config.seed)[3])
+    assert np.array_equal(episode.labels, labels) and np.array_equal(episode.mask, task.mask)
+    assert np.array_equal(episode.query[..., :3], task.query.xyz)
+    head = create_model("penet", "smoke")
+    assert head(head.prepare(task)).shape == (*labels.shape, 3)
+    for name, changes, words in [("pennet", {}, "'penet'"), ("penet", {"iteration": 3}, "'iterations'")]:
+        with pytest.raises(UserError, match=words):
+            create_model(name, **changes)

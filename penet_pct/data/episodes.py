@@ -32,7 +32,7 @@ class Leaks(Config):
     selection: bool = False
 
     @classmethod
-    def of(cls, protocol: Protocol) -> Self:
+    def under(cls, protocol: Protocol) -> Self:
         return cls(**dict.fromkeys(cls.model_fields, protocol == "legacy"))
 
 # %% ../../nbs/data/episodes.ipynb #2bbb92df

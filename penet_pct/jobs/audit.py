@@ -23,7 +23,7 @@ from ..training.stages import Stage
 CONDITIONS = {
     "none": Leaks(),
     **{name.replace("_", " "): Leaks(**{name: True}) for name in Leaks.model_fields},
-    "all five": Leaks.of("legacy"),
+    "all five": Leaks.under("legacy"),
 }
 HEADS = ("protonet", "penet", "literal PAM")
 

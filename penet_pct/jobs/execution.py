@@ -14,7 +14,6 @@ import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
-from contextvars import copy_context
 from copy import deepcopy
 from functools import partial
 from queue import SimpleQueue
@@ -30,7 +29,7 @@ from nbformat import NotebookNode
 from nbformat.v4 import new_code_cell, new_notebook
 
 from ..core.errors import UserError
-from ..core.locks import held
+from ..core.locks import held, share
 from ..core.parallel import thread_count
 from .notebooks import start_afresh
 
@@ -165,9 +164,9 @@ def in_kernels(tasks: Sequence[Work], ended: Callable[[Work, BaseException | Non
         finally:
             idle.put(kernel)
 
-    with ThreadPoolExecutor(jobs) as pool:
+    with ThreadPoolExecutor(jobs, initializer=partial(share, held())) as pool:
         try:
-            waiting = {pool.submit(copy_context().run, work, task): task for task in tasks}
+            waiting = {pool.submit(work, task): task for task in tasks}
             while waiting:
                 for future in wait(waiting, timeout=1, return_when=FIRST_COMPLETED).done:
                     ended(waiting.pop(future), future.exception())

@@ -92,7 +92,7 @@ class FewShot(PretrainIntrinsic):
 
     @cached_property
     def scoring(self) -> EpisodeScoring:
-        return self.stages(self.method, Leaks.of(self.protocol))
+        return self.stages(self.method, Leaks.under(self.protocol))
 
     @property
     def training(self) -> MetaTraining:
