@@ -43,7 +43,8 @@ def other_up(sample: np.ndarray) -> str | None:
             continue
         level = share[axis] > max(2 * share[2], share[1 - axis]) and size[axis] < 1.5 * size[2]
         slab = share[axis] > max(0.7 * share[2], share[1 - axis]) and size[2] > max(30, 1.4 * size[axis])
-        grounded = floor[2] > 0.02 and (size[2] < 30 or (floor[2] > 0.8 * share[2] and share[axis] > 3 * share[2]))
+        one_floor = floor[2] > 0.8 * share[2] and share[axis] > 3 * share[2]  # a tall building over a strip of ground
+        grounded = floor[2] > 0.02 and (size[2] < 30 or one_floor)
         if (level or slab) and not grounded and not _is_facade(points, normals[facing[:, axis]], axis):
             return name
         furnished = lowness[axis] > max(0.1, 2 * abs(lowness[2])) and tops[axis] > max(0.01, tops[2])

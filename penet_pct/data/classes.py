@@ -108,7 +108,7 @@ def blank_codes(cloud: Cloud, classes: Classes | None = None, complete: bool = F
     codes = cloud.labels if "label" in cloud.fields and len(cloud) else None
     zeros, ones, missing = (0.0 if codes is None else float(np.mean(codes == code)) for code in (0, 1, -1))
     las = from_las(cloud)
-    usual = LAS_BLANKS if las else (0, -1)
+    usual: tuple[int, ...] = LAS_BLANKS if las else (0, -1)
     if complete:
         usual = tuple(code for code in usual if code != 1)
     elif 1 in named and las and ones > max(zeros, 1 - _MOST):  # a class of that code, or the blank between marks?

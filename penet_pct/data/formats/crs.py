@@ -83,7 +83,8 @@ def declared_units(header: laspy.LasHeader | None, text: str = "") -> tuple[floa
     up = (
         _of_axis(stated, True) or keyed[1] or _of_axis(heights, True) or (named[-1] if named and not keyed[0] else None)
     )
-    return (across or up, up or across) if across or up else None  # type: ignore[return-value]
+    either = across or up
+    return (either, up or either) if either else None
 
 # %% ../../../nbs/data/formats/crs.ipynb #08d14ea9
 _PROJECTIONS = {1: "tmerc", 7: "merc", 8: "lcc", 9: "lcc", 10: "laea", 11: "aea", 16: "sterea", 18: "cass", 22: "poly"}

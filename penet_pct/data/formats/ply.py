@@ -144,7 +144,8 @@ def write(path: Path, cloud: Cloud) -> None:
     mesh = rest_of(cloud)
     if not isinstance(mesh, Mesh):
         mesh = Mesh("vertex", 0, [], [], [])
-    columns, prefixed = {}, []
+    columns: dict[str, np.ndarray] = {}
+    prefixed = []
     for title, values in one_word(to_columns(cloud)).items():
         if _needs_prefix(title, cloud):
             prefixed.append(title)
