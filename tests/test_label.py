@@ -14,7 +14,7 @@ from penet_pct.data.synthetic.airborne import tile
 from penet_pct.data.synthetic.rooms import room
 from penet_pct.data.synthetic.streets import street
 from penet_pct.geometry import tiles
-from penet_pct.penet_plus.model import Recipe
+from penet_pct.penet_plus.model import FitSettings
 from penet_pct.reference.forest import dab
 from penet_pct.tools.label_trials import LabelDabs
 from penet_pct.training.learner import PretrainLearner
@@ -84,7 +84,7 @@ def test_it_finds_the_scale_of_other_kinds_of_scan(tmp_path, make):
     assert (labels_of(tmp_path, dabbed(cloud, dabs=5)) == cloud.labels).mean() > 0.75
 
 
-@pytest.mark.parametrize("recipe", [Recipe(), Recipe(learner=0)], ids=["shipped learner", "no learner"])
+@pytest.mark.parametrize("recipe", [FitSettings(), FitSettings(learner=0)], ids=["shipped learner", "no learner"])
 def test_thin_classes_are_found(tmp_path, truth, marked, recipe):
     assert iou(labels_of(tmp_path, marked, recipe=recipe), truth.labels, WIRE) > 0.7
 

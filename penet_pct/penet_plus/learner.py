@@ -12,10 +12,9 @@ from pathlib import Path
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save
 
+from ..core.arrays import write_weights
 from ..core.errors import UserError
-from ..core.files import atomic
 
 # %% ../../nbs/penet_plus/learner.ipynb #5d02912f
 GEOMETRY_COLUMNS = 96
@@ -38,10 +37,7 @@ _METADATA = {"penet_plus_learner": str(FEATURES_FORMAT)}
 
 def write_learner(path: Path, learner: Learner) -> None:
     """Store a learner as safetensors."""
-    with atomic(path) as partial:
-        partial.write_bytes(
-            save({name: np.ascontiguousarray(array, np.float32) for name, array in learner.items()}, _METADATA)
-        )
+    write_weights(path, {name: np.asarray(array, np.float32) for name, array in learner.items()}, _METADATA)
 
 
 def read_learner(path: str | Path | None = None) -> Learner:

@@ -56,7 +56,7 @@ def forest_labels(xyz: np.ndarray, attributes: np.ndarray, given: np.ndarray, fi
 
 # %% ../../nbs/reference/forest.ipynb #3343e734
 def dab(xyz: np.ndarray, truth: np.ndarray, dabs: int, seed: int, points: int = 100) -> np.ndarray:
-    """The class indices `truth`, with -1 everywhere but in `dabs` dabs of each class that is present."""
+    """The class indices `truth`, with -1 everywhere but in `dabs` spots of each class that is present."""
     rng, given = np.random.default_rng(seed), np.full(len(xyz), -1)
     for c in np.unique(truth[truth >= 0]):
         own = np.flatnonzero(truth == c)

@@ -16,9 +16,10 @@ from ..core.errors import UserError
 from ..core.progress import progress
 from ..data.attributes import ATTRIBUTES, varying_fields
 from ..data.cloud import Cloud
-from ..data.io import find_scans, read_cloud, unlabelled_codes
+from ..data.io import find_scans, unlabelled_codes
 from ..data.units import unit_lengths
 from ..geometry.neighbors import knn
+from .scans import Scans
 
 # %% ../../nbs/tools/examples.ipynb #150d9582
 def parse_examples(examples: str | Path | Iterable[str | Path]) -> dict[Path, int | None]:
@@ -72,16 +73,12 @@ class Marked:
 
 # %% ../../nbs/tools/examples.ipynb #0225122d
 class Examples:
-    """Reads every scan once, to see what it has. Only the last one read stays in memory."""
+    """Reads every scan once, to see what it has."""
 
     def __init__(
-        self,
-        scans: Sequence[Path],
-        files: dict[Path, int | None],
-        unlabelled: Collection[int] | None,
-        units: str | None,
+        self, reader: Scans, scans: Sequence[Path], files: dict[Path, int | None], unlabelled: Collection[int] | None
     ) -> None:
-        self.unlabelled, self.units, self.last = unlabelled, units, dict[Path, Cloud]()
+        self.read, self.units, self.unlabelled = reader.read, reader.units, unlabelled
         self.fields = list(ATTRIBUTES)  # those that tell points apart in every scan
         own = {scan.resolve() for scan in scans}
         self.cut_outs = {path.resolve(): code for path, code in files.items() if code is not None}
@@ -106,12 +103,6 @@ class Examples:
             for scan, (which, _) in marked.found.items():
                 codes[scan] |= set(np.unique(marked.codes[which]).tolist())
         self.codes = {path: found for path, found in codes.items() if found}  # the scans that have marks
-
-    def read(self, path: Path) -> Cloud:
-        if path not in self.last:
-            self.last.clear()
-            self.last[path] = read_cloud(path, [*ATTRIBUTES, "label"])
-        return self.last[path]
 
     def blanks(self, path: Path) -> list[int]:
         return list(unlabelled_codes(path) if self.unlabelled is None else self.unlabelled)

@@ -14,20 +14,22 @@ from statistics import median_low
 
 import numpy as np
 
-from ..context.features import column_groups
+from ..context.features import MARGIN, column_groups
 from ..context.scale import find_voxel
 from ..core.errors import UserError
 from ..core.progress import progress
+from ..data.attributes import ATTRIBUTES
 from ..data.cloud import Cloud
 from ..data.units import unit_lengths
 from ..penet_plus.learner import read_learner
-from ..penet_plus.model import Recipe, Sample, fit_model, merge_samples, take_sample
+from ..penet_plus.model import FitSettings, TrainingSet, fit_model, merge_sets, training_set
 from .doubts import Doubt, find_doubts
 from .examples import Examples, parse_examples
-from .labelling import Outcome, check_confidence, label_scans, pieces
-from .marked import KIND, Describer, MarkedLabeller
+from .labelling import Predicted, check_confidence, label_scans
+from .marked import KIND, MarkedLabeller, Settings
 from .models import refuse_taken
 from .outputs import Paths, plan_outputs
+from .scans import Scans
 
 # %% ../../nbs/tools/label.ipynb #1a9fff8f
 def _need_two(codes: Collection[int]) -> None:
@@ -42,30 +44,28 @@ def _need_two(codes: Collection[int]) -> None:
 PLENTY = 20_000
 
 
-def collect(examples: Examples, units: str | None) -> tuple[Sample, Describer]:
+def collect(examples: Examples, scans: Scans) -> tuple[TrainingSet, float]:
     """The features of the marks, and the scale at which they were taken."""
     sources = sorted(examples.codes, key=lambda path: -len(examples.codes[path]))
     clouds = map(examples.read, [path for path in sources if examples.codes[path] == examples.codes[sources[0]]][4::-1])
-    describe = Describer(
-        examples.fields, median_low(find_voxel(cloud.xyz, unit_lengths(cloud, units)) for cloud in clouds)
-    )
+    voxel = median_low(find_voxel(cloud.xyz, unit_lengths(cloud, scans.units)) for cloud in clouds)
     samples, seen = [], Counter[int]()
     for path in progress(sources, "Learning"):
         if all(seen[code] >= PLENTY for code in examples.codes[path]):
             continue
-        marks = examples.marks(path, examples.read(path))
-        for rows, core, xyz, attributes in pieces(examples.read(path), describe.fields, describe.margin, units):
-            own = np.where(core, marks[rows], -1)
+        marks = examples.marks(path, cloud := scans.read(path))
+        for piece in scans.pieces(cloud, examples.fields, voxel, MARGIN * voxel):
+            own = np.where(piece.core, marks[piece.rows], -1)
             counts = dict(zip(*(part.tolist() for part in np.unique(own[own >= 0], return_counts=True)), strict=True))
             if any(seen[code] < PLENTY for code in counts):
-                samples.append(take_sample(describe(xyz, attributes), own))
+                samples.append(training_set(piece.context, own))
                 seen.update(counts)
     _need_two(seen)
-    return merge_samples(samples), describe
+    return merge_sets(samples), voxel
 
 # %% ../../nbs/tools/label.ipynb #69d8d82c
 @dataclass
-class Labelled(Outcome):
+class Labelled(Predicted):
     """What `label` did."""
 
     labeller: MarkedLabeller | None = None
@@ -96,38 +96,37 @@ def label(
     unlabelled: Collection[int] | None = None,
     learner: str | Path | None = None,
     units: str | None = None,
-    recipe: Recipe | None = None,
+    overwrite: bool = False,
+    recipe: FitSettings | None = None,
 ) -> Labelled:
     """Label `scans` from their own labelled points and those of `examples`, each `FILE` or `FILE=CODE`."""
     check_confidence(min_confidence)
     files, weights = parse_examples(examples), read_learner(learner)
-    plan = plan_outputs(scans, out, list(files))
+    plan = plan_outputs(scans, out, overwrite, list(files))
     if save:
         refuse_taken(save, KIND)
-        if Path(save).resolve() in [target.resolve() for target in plan.values()]:
+        if Path(save).resolve() in [output.path.resolve() for output in plan.values()]:
             raise UserError(f"--save and --out both name {save}: give the model a folder of its own.")
-    given = Examples(list(plan), files, unlabelled, units)
+    reader = Scans([*ATTRIBUTES, "label"], units)
+    given = Examples(reader, list(plan), files, unlabelled)
     _need_two(set().union(*given.codes.values()))
-    sample, describe = collect(given, units)
-    given.last.clear()
+    sample, voxel = collect(given, reader)
 
     codes, closed = np.unique(sample.codes).tolist(), given.in_scans & set(keep)
-    model = fit_model(sample, column_groups(describe.fields), weights, recipe or Recipe())
-    labeller = MarkedLabeller(model, codes, describe, closed if len(set(codes) - closed) >= 2 else ())
+    model = fit_model(sample, column_groups(given.fields), weights, recipe or FitSettings())
+    settings = Settings(codes=codes, fields=given.fields, voxel=voxel, smoothing=model.smoothing)
+    labeller = MarkedLabeller(model, settings, closed if len(set(codes) - closed) >= 2 else ())
     doubts: list[Doubt] = []
 
     def restore_marks(source: Path, cloud: Cloud, labels: np.ndarray, confidence: np.ndarray) -> None:
-        describe.last.clear()
         marks = given.marks(source, cloud)
         np.copyto(labels, marks, where=marks >= 0)
         confidence[marks >= 0] = 1
-        doubts.extend(
-            find_doubts(source, cloud.xyz, labels, confidence, describe.voxel / unit_lengths(cloud, units)[0])
-        )
+        doubts.extend(find_doubts(source, cloud.xyz, labels, confidence, voxel / unit_lengths(cloud, units)[0]))
 
     blank = next(iter(unlabelled or ()), None)
     outcome = label_scans(
-        labeller, scans, out, keep=keep, min_confidence=min_confidence, units=units, blank=blank, revise=restore_marks
+        labeller, reader, plan, keep=keep, min_confidence=min_confidence, blank=blank, revise=restore_marks
     )
     if save:
         labeller.save(save)

@@ -12,10 +12,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from safetensors.numpy import load, save
+from safetensors.numpy import load
 
+from ..core.arrays import write_weights
 from ..core.errors import UserError
-from ..core.files import atomic, read_json, write_json
+from ..core.files import read_json, write_json
 
 # %% ../../nbs/tools/models.ipynb #e8e1d4ec
 MODEL_FORMAT = 1
@@ -56,11 +57,9 @@ def write_model(folder: str | Path, kind: str, settings: Mapping[str, Any], arra
     "Store a model, in place of an earlier one of the same `kind`."
     folder = Path(folder)
     refuse_taken(folder, kind)
-    content = save({name: np.asarray(array, order="C") for name, array in arrays.items()})
-    name = _weights_name(content)
+    write_weights(unnamed := folder / ".weights.safetensors", arrays)
+    name = unnamed.replace(folder / _weights_name(unnamed.read_bytes())).name
     earlier = _description(folder)["weights"] if (folder / "model.json").exists() else name
-    with atomic(folder / name) as partial:
-        partial.write_bytes(content)
     write_json(folder / "model.json", {"format": MODEL_FORMAT, "kind": kind, "weights": name, "settings": settings})
     for path in folder.glob("weights-*.safetensors"):
         if path.name == earlier != name:

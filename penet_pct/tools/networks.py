@@ -6,21 +6,23 @@
 __all__ = ['NETWORK', 'NetworkSettings', 'save_network', 'NetworkLabeller']
 
 # %% ../../nbs/tools/networks.ipynb #38c7a633
-import hashlib
 import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from pydantic import ValidationError
 from torch import Tensor
 
+from ..core.arrays import array_hash
 from ..core.config import Config
 from ..core.errors import UserError
 from ..core.files import digest
 from ..data.dataset import Dataset
 from .models import StoredModel, write_model
+from .scans import Piece
 from ..training.devices import device
 from ..training.recipes import METHODS, build_network
 from ..training.scene_training import ScenePlan
@@ -63,5 +65,9 @@ class NetworkLabeller(Segmenter):
         if len(self.codes) * (1 + settings.plan.cropping.slopes) != recipe.network.outputs:
             raise UserError("The model's model.json has gained or lost a class: restore it, or train again.")
         super().__init__(model.to(device()).eval(), recipe.network, settings.plan.cropping)
-        content = hashlib.sha256(b"".join(stored.arrays[name].tobytes() for name in sorted(stored.arrays)))
-        self.fields, self.identity = settings.fields, digest([stored.settings, self.codes, content.hexdigest()])
+        content = array_hash(*(stored.arrays[name] for name in sorted(stored.arrays)))
+        self.fields, self.identity = settings.fields, digest([stored.settings, self.codes, content])
+        self.voxel = settings.plan.cropping.voxel
+
+    def label(self, piece: Piece) -> tuple[np.ndarray, np.ndarray]:
+        return self.classify(piece.xyz, piece.attributes, piece.core, piece.total)

@@ -11,9 +11,12 @@ from collections.abc import Collection
 from pathlib import Path
 
 from ..core.errors import UserError
-from .labelling import Labeller, Outcome, check_confidence, label_scans
+from ..core.locks import exclusive
+from .labelling import Labeller, Predicted, check_confidence, label_scans
+from .marked import marked_labeller
 from .models import read_model
-from .outputs import Paths, as_paths, plan_outputs
+from .outputs import Paths, plan_outputs
+from .scans import Scans
 
 # %% ../../nbs/tools/predict.ipynb #d0f7f73c
 def _labeller(folder: Path) -> Labeller:
@@ -23,9 +26,7 @@ def _labeller(folder: Path) -> Labeller:
 
         return NetworkLabeller(stored)
     if stored.kind == "penet_plus":
-        from penet_pct.tools.marked import load_labeller
-
-        return load_labeller(folder)
+        return marked_labeller(stored)
     raise UserError(f"{folder} holds a model of the kind {stored.kind!r}, which is new to us: upgrade penet_pct.")
 
 
@@ -37,12 +38,15 @@ def predict(
     keep: Collection[int] = (),
     min_confidence: float = 0.0,
     units: str | None = None,
-) -> Outcome:
+    overwrite: bool = False,
+) -> Predicted:
     """Write a labelled copy of each of `scans` (files or folders) to the file or folder `out`.
 
     The scans' own labels are ignored, except that points with a code in `keep` stay as they are.
     """
-    scans = as_paths(scans)
     check_confidence(min_confidence)
-    plan_outputs(scans, out)
-    return label_scans(_labeller(Path(model)), scans, out, keep=keep, min_confidence=min_confidence, units=units)
+    with exclusive(out):
+        plan, labeller = plan_outputs(scans, out, overwrite), _labeller(Path(model))
+        return label_scans(
+            labeller, Scans([*labeller.fields, "label"], units), plan, keep=keep, min_confidence=min_confidence
+        )
