@@ -32,9 +32,9 @@ class Doubt(NamedTuple):
 def find_doubts(
     scan: Path, xyz: np.ndarray, labels: np.ndarray, confidence: np.ndarray, voxel: float, count: int = 5
 ) -> list[Doubt]:
-    """Up to `count` places, the most doubtful first. `voxel` is in the units of `xyz`."""
+    """Up to `count` places, the most doubtful first. `voxel` is in the units of `xyz`, as the places are."""
     rows = fair_sample(xyz, 1_000_000)
-    rows = rows[confidence[rows] < 1]
+    rows = rows[(0 < confidence[rows]) & (confidence[rows] < 1)]  # neither noise nor marks
     cubes = voxelize(xyz[rows].clip(-1e12, 1e12), 8 * voxel)
     sizes, doubt = np.bincount(cubes.inverse), np.bincount(cubes.inverse, 1 - confidence[rows])
     weight, centres, found = doubt / (sizes + 20), rows[cubes.first], list[Doubt]()

@@ -18,6 +18,7 @@ from pydantic import Field, PositiveInt
 
 from ..context.features import describe_tile
 from ..context.scale import find_voxel
+from ..context.survey import survey
 from ..core.config import Preset
 from ..core.errors import UserError, unknown
 from ..core.files import digest, fingerprint
@@ -103,24 +104,29 @@ class LabelDabs(Experiment):
 
     def trials(self, cloud: Cloud) -> Iterator[dict[str, Any]]:
         """A row of scores for each method, number of spots and placement."""
-        cloud = cloud[np.isfinite(cloud.xyz).all(1)]
+        cloud = cloud[np.isfinite(cloud.xyz).all(1) & ~cloud.flagged]
         truth = np.full(len(cloud), -1) if cloud.labels is None else class_index(cloud.labels, self.codes)
         present = np.unique(truth[truth >= 0])
         if len(present) < 2:
             return
         xyz, fields, learner = metres(cloud), varying_fields(cloud), read_learner(self.learner or None)
         voxel = find_voxel(xyz)
-        context = describe_tile(xyz - corner(xyz), attributes(cloud, fields), fields, voxel)
+        noise, height = survey(local := xyz - corner(xyz), voxel)
+        clean = noise == 0
+        context = describe_tile(local[clean], attributes(cloud, fields)[clean], fields, voxel, height[clean])
         if self.forest:
             raw = np.array([cloud.fields[name] for name in fields], np.float32).reshape(len(fields), len(xyz)).T
             descriptors = plain_descriptors(xyz, raw, self.forest_voxel or voxel)
         for dabs in (1, 5):
             for seed in range(self.seed, self.seed + self.repeats):
                 marks = dab(xyz - xyz.min(0), truth, dabs, seed, self.dab_points)
-                sample, results = training_set(context, marks), {}
+                sample, results = training_set(context, marks[clean]), {}
                 for method, recipe in ({"label": FitSettings()} | (ABLATIONS if self.ablate else {})).items():
                     model = fit_model(sample, context.groups, learner, recipe)
-                    results[method] = present[model.probabilities(context).argmax(1)][context.inverse]
+                    results[method] = np.full(len(xyz), -1)  # noise has no class, which counts as wrong
+                    results[method][clean] = np.unique(sample.codes)[model.probabilities(context).argmax(1)][
+                        context.inverse
+                    ]
                 if self.forest:
                     results["random forest"] = fit_forest(descriptors, marks).predict(descriptors)
                 for method, predicted in results.items():

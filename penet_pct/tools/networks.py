@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from pydantic import ValidationError
 from torch import Tensor
 
 from ..core.arrays import array_hash
@@ -21,8 +20,11 @@ from ..core.config import Config
 from ..core.errors import UserError
 from ..core.files import digest
 from ..data.dataset import Dataset
-from .models import StoredModel, write_model
-from .scans import Piece
+from ..geometry.footprints import footprint
+from ..geometry.hashing import fair_sample
+from .kinds import Seen, seen_in
+from .models import Attribute, Code, StoredModel, model_output, write_model
+from .pieces import Piece
 from ..training.devices import device
 from ..training.recipes import METHODS, build_network
 from ..training.scene_training import ScenePlan
@@ -33,41 +35,45 @@ NETWORK = "network"  # the kind of such a model
 
 
 class NetworkSettings(Config):
-    classes: dict[str, list[int]]  # a class is written as its first code
-    fields: list[str]
+    classes: dict[str, list[Code]]  # a class is written as its first code
+    fields: list[Attribute]
     plan: ScenePlan
     training: dict[str, Any]  # how it came about; only `train` reads this
+    seen: Seen | None = None
 
 
 def save_network(
     folder: str | Path, dataset: Dataset, plan: ScenePlan, weights: Mapping[str, Tensor], training: Mapping[str, Any]
 ) -> None:
-    settings = NetworkSettings(classes=dataset.codes, fields=dataset.attributes, plan=plan, training=dict(training))
+    "Store a network in a folder that the caller has made sure of."
+    scenes = [scene for scene in dataset.split("train") if scene.size >= 500] or dataset.split("train")
+    clouds = (scene.load().xyz for scene in scenes[:: 1 + len(scenes) // 200])
+    seen = seen_in(footprint(xyz[fair_sample(xyz)], len(xyz)) for xyz in clouds)
+    settings = NetworkSettings(
+        classes=dataset.codes, fields=dataset.attributes, plan=plan, training=dict(training), seen=seen
+    )
     arrays = {name: value.cpu().numpy() for name, value in weights.items()}
-    write_model(folder, NETWORK, settings.model_dump(mode="json"), arrays)
+    write_model(model_output(folder, overwrite=True), NETWORK, settings.model_dump(mode="json"), arrays)
 
 # %% ../../nbs/tools/networks.ipynb #5b120bfc
 class NetworkLabeller(Segmenter):
     "A stored network, as a `Labeller`."
 
     def __init__(self, stored: StoredModel) -> None:
-        try:
-            settings = NetworkSettings.model_validate(stored.settings)
-            recipe, module = settings.plan.recipe, settings.plan.recipe.method.partition(":")[0]
-            if recipe.method not in METHODS and module not in sys.modules:
-                raise UserError(f"The model is a {recipe.method}: in Python, import {module} and then call predict.")
-            with torch.random.fork_rng(devices=[]):
-                model = build_network(recipe)
-            model.load_state_dict({name: torch.from_numpy(array) for name, array in stored.arrays.items()})
-            self.codes = [codes[0] for codes in settings.classes.values()]
-        except (ValidationError, RuntimeError, IndexError) as error:
-            raise UserError("The model's model.json does not fit its weights: restore it, or train again.") from error
-        if len(self.codes) * (1 + settings.plan.cropping.slopes) != recipe.network.outputs:
+        settings = NetworkSettings.model_validate(stored.settings)
+        recipe, module = settings.plan.recipe, settings.plan.recipe.method.partition(":")[0]
+        if recipe.method not in METHODS and module not in sys.modules:
+            raise UserError(f"The model is a {recipe.method}: in Python, import {module} and then call predict.")
+        if len(settings.classes) * (1 + settings.plan.cropping.slopes) != recipe.network.outputs:
             raise UserError("The model's model.json has gained or lost a class: restore it, or train again.")
+        with torch.random.fork_rng(devices=[]):
+            model = build_network(recipe)
+        model.load_state_dict({name: torch.from_numpy(array) for name, array in stored.arrays.items()})
         super().__init__(model.to(device()).eval(), recipe.network, settings.plan.cropping)
-        content = array_hash(*(stored.arrays[name] for name in sorted(stored.arrays)))
-        self.fields, self.identity = settings.fields, digest([stored.settings, self.codes, content])
+        self.classes, self.fields, self.seen = settings.classes, settings.fields, settings.seen
         self.voxel = settings.plan.cropping.voxel
+        content = array_hash(*(stored.arrays[name] for name in sorted(stored.arrays)))
+        self.identity = digest([stored.settings, list(self.classes), content])
 
-    def label(self, piece: Piece) -> tuple[np.ndarray, np.ndarray]:
-        return self.classify(piece.xyz, piece.attributes, piece.core, piece.total)
+    def label(self, piece: Piece, closed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.classify(piece.xyz, piece.attributes, piece.core, piece.total, height=piece.height, closed=closed)

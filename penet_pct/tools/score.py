@@ -15,27 +15,34 @@ import numpy as np
 
 from ..core.errors import UserError
 from ..core.progress import progress
-from ..data.classes import class_index, classes_of, read_classes
+from ..data.classes import Classes, class_index, classes_of, read_classes
 from ..data.cloud import Cloud
 from ..data.folder import child
-from ..data.io import find_scans, read_cloud
+from ..data.io import LAS, Reading, find_scans, output_name
+from .labelling import listed
+from .outputs import is_ours, originals
 from ..training.metrics import Scores
 
 # %% ../../nbs/tools/score.ipynb #c08c3b6c
 def _pairs(predicted: Path, truth: Path) -> list[tuple[Path, Path]]:
-    guesses, truths = find_scans(predicted), find_scans(truth)
+    guesses, truths = find_scans(predicted), originals(truth)
+    if predicted.resolve() in truth.resolve().parents:
+        guesses = [path for path in guesses if not path.resolve().is_relative_to(truth.resolve())]
+    elif truth.resolve() in predicted.resolve().parents:
+        truths = [path for path in truths if not path.resolve().is_relative_to(predicted.resolve())]
     if predicted.is_file() and truth.is_file():
         return [(guesses[0], truths[0])]
     by_ending: dict[tuple[str, ...], list[Path]] = {}
     for path in guesses:
-        parts = (*path.absolute().parent.parts, path.stem)
+        parts = (*path.absolute().parent.parts, output_name(path).stem)
         for length in range(1, len(parts) + 1):
             by_ending.setdefault(parts[-length:], []).append(path)
 
     pairs = []
     for path in truths:
-        parts = (*path.absolute().parent.parts, path.stem)
+        parts = (*path.absolute().parent.parts, output_name(path).stem)
         found = next((by_ending[parts[start:]] for start in range(len(parts)) if parts[start:] in by_ending), [])
+        found = [each for each in found if is_ours(each)] or found
         found = [each for each in found if each.suffix == path.suffix] or found
         if len(found) != 1:
             problem = "several predictions" if found else "no prediction"
@@ -44,16 +51,23 @@ def _pairs(predicted: Path, truth: Path) -> list[tuple[Path, Path]]:
     return pairs
 
 
-def _labelled(path: Path) -> tuple[Cloud, np.ndarray]:
-    cloud = read_cloud(path, ["label"])
+def _labelled(path: Path, reading: Reading) -> tuple[Cloud, np.ndarray]:
+    cloud = reading.read(path, ["label"])
     if (labels := cloud.labels) is None:
         raise UserError(f"{path} has no labels: score needs a labelled prediction and a labelled truth.")
     return cloud, labels
 
 
-def _code_pairs(predicted: Path, truth: Path) -> Counter[tuple[int, int]]:
-    "How many points have each (true, predicted) pair of codes."
-    (guess, guessed), (true, known) = _labelled(predicted), _labelled(truth)
+def _code_pairs(
+    predicted: Path, truth: Path, reading: Reading, classes: Classes | None
+) -> tuple[Counter[tuple[int, int]], str]:
+    "How many points have each (true, predicted) pair of codes, with -1 for no true class; and what was read."
+    if predicted.samefile(truth):
+        raise UserError(f"{truth} would be scored against itself: give the prediction first, and the truth second.")
+    plain = predicted.suffix.lower() in LAS and is_ours(predicted)  # its labels are in the classification
+    (guess, guessed), (true, known) = _labelled(predicted, Reading() if plain else reading), _labelled(truth, reading)
+    blank = reading.flagged(true, classes) | np.isin(known, reading.blanks(true, classes, complete=True), kind="sort")
+    known = np.where(blank, np.int8(-1), known) if blank.any() else known
     if len(guess) != len(true):
         raise UserError(f"{predicted} has {len(guess):,} points and {truth} has {len(true):,}: give the same scan.")
     rows = slice(None, None, max(len(true) // 10_000, 1))
@@ -68,7 +82,7 @@ def _code_pairs(predicted: Path, truth: Path) -> Counter[tuple[int, int]]:
         )
         for key, count in zip(*np.unique(left << 32 | right, return_counts=True)):
             found[int(key >> 32) - 1, int(key & 0xFFFFFFFF) - 1] += int(count)
-    return found
+    return found, true.summary
 
 # %% ../../nbs/tools/score.ipynb #57786e57
 def _classes_beside(truth: Path) -> Path | None:
@@ -87,15 +101,24 @@ class ScoreReport(Scores):
 
 # %% ../../nbs/tools/score.ipynb #735608cd
 def score(
-    predicted: str | Path, truth: str | Path, *, classes: str | Path | Mapping[str, Sequence[int]] | None = None
+    predicted: str | Path,
+    truth: str | Path,
+    *,
+    classes: str | Path | Mapping[str, Sequence[int]] | None = None,
+    columns: str | Sequence[str] | None = None,
+    label_field: str | None = None,
+    unlabelled: str | Sequence[int] | None = None,
 ) -> ScoreReport:
     "IoU for each class, mIoU, mAcc and OA, over all the points of two scans or of two folders of scans."
-    pairs = _pairs(Path(predicted), Path(truth))
+    reading = Reading.parse(dict(columns=columns, label_field=label_field, unlabelled=unlabelled))
+    pairs, read = _pairs(Path(predicted), Path(truth)), []
     source = classes or _classes_beside(Path(truth))
     named = read_classes(source) if source else None
     found: Counter[tuple[int, int]] = Counter()
     for pair in progress(pairs, "Scoring"):
-        found.update(_code_pairs(*pair))
+        counted, summary = _code_pairs(*pair, reading, named)
+        found.update(counted)
+        read.append(f"Compared {pair[0]} with {summary}")
 
     named = named or classes_of(true for true, _ in found)
     true, guessed = class_index(np.array(list(found), np.int64).reshape(-1, 2), named).T
@@ -106,4 +129,4 @@ def score(
         raise UserError(f"No point of {truth} has a class (its codes are {codes}): give the labelled scan second.")
     basis = f"{counts[:-1].sum():,} labelled points of {counts.sum():,}"
     basis += f", classes from {source}" if isinstance(source, str | Path) else ""
-    return ScoreReport(**Scores.of(counts[:-1], list(named)).to_dict(), basis=basis)
+    return ScoreReport(**Scores.of(counts[:-1], list(named)).to_dict(), basis="\n".join([*listed(read), basis]))

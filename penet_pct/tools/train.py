@@ -8,7 +8,7 @@ __all__ = ['Trained', 'train']
 # %% ../../nbs/tools/train.ipynb #57775cf6
 import shutil
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,16 +19,22 @@ from ..backbones.checkpoints import read_backbone
 from ..core.config import Config
 from ..core.errors import UserError, unknown
 from ..core.files import fingerprint, read_json, write_json
+from ..core.locks import exclusive
 from ..data.dataset import Dataset
 from ..data.folder import open_folder
+from ..data.io import Reading
 from ..pct_prompt.model import ModelConfig
-from .models import read_model, refuse_taken
-from .networks import NETWORK, NetworkSettings, save_network
+from .labelling import listed
+from .models import model_output, read_model
+from .networks import NetworkSettings, save_network
 from ..training.recipes import METHODS, build_network, network_config
 from ..training.scene_batches import validation_shares
 from ..training.scene_training import ScenePlan, SceneTraining, plan_scenes
 
 # %% ../../nbs/tools/train.ipynb #54a9fb0b
+_WORK = "unfinished-training"
+
+
 class _Request(Config):
     "What decides a run. A folder is resumed only for the same request."
 
@@ -76,6 +82,7 @@ class Trained:
 
     folder: Path
     settings: NetworkSettings
+    read: Sequence[str] = ()  # a line for each training scan
 
     def __fspath__(self) -> str:
         return str(self.folder)
@@ -83,21 +90,22 @@ class Trained:
     def __str__(self) -> str:
         plan, training = self.settings.plan, self.settings.training
         lines = [
+            *listed([f"Read {line}" for line in self.read], most=100),
             f"Classes: {', '.join(self.settings.classes)}",
             f"Fields: {', '.join(['x, y, z', *self.settings.fields])} (those that vary in every scan)",
             f"{plan.recipe.schedule.steps:,} steps on voxels of {plan.cropping.voxel:g} m",
         ]
-        if training["unseen"]:
+        if training.get("unseen"):
             lines.append(f"No training point is {' or '.join(training['unseen'])}, so the model has not learnt that.")
-        if training["validation_miou"]:
+        if training.get("validation_miou"):
             score = training["validation_miou"]
             lines.append(f"mIoU {score:.1f} on held-out squares of the training scans; expect less in a new place")
         return "\n".join([*lines, f"The model is in {self.folder}"])
 
 
-def _labelled_dataset(folder: str | Path, classes: Any, units: str | None) -> tuple[Dataset, list[str]]:
+def _labelled_dataset(folder: str | Path, classes: Any, reading: Reading) -> tuple[Dataset, list[str]]:
     "The training scans, and the classes of which they have no point."
-    dataset = open_folder(folder, classes=classes, units=units, splits=("train",))
+    dataset = open_folder(folder, classes=classes, reading=reading, splits=("train",))
     counts = [sum(column) for column in zip(*(scene.counts for scene in dataset.scenes))]
     present = [name for name, count in zip(dataset.classes, counts) if count]
     if len(present) < 2:
@@ -107,10 +115,32 @@ def _labelled_dataset(folder: str | Path, classes: Any, units: str | None) -> tu
     return dataset, [name for name in dataset.classes if name not in present]
 
 
-def _refuse_other(earlier: Any, request: _Request, out: Path, what: str) -> None:
-    for name, value in request.model_dump().items():
-        if not isinstance(earlier, dict) or earlier.get(name) != value:
-            raise UserError(f"{out} holds {what} with other {name}: choose another --out, or delete that folder.")
+def _is_for(stored: Callable[[], Any], request: _Request, out: Path, what: str, overwrite: bool) -> bool:
+    "Whether `out` holds the work for this request. Training takes long, so any other is replaced only with `overwrite`."
+    try:
+        earlier = stored()["request"]
+        problem = next((f"with other {name}" for name, value in request if earlier[name] != value), None)
+    except (UserError, LookupError, TypeError):
+        problem = "that is damaged, or of another kind"
+    if problem and not overwrite:
+        raise UserError(f"{out} holds {what} {problem}: choose another --out, or give --overwrite.")
+    return not problem
+
+
+def _fit(
+    dataset: Dataset, request: _Request, weights: str, out: Path, started: float, overwrite: bool, unseen: list[str]
+) -> None:
+    path = out / _WORK / "plan.json"
+    if not (path.exists() and _is_for(lambda: read_json(path), request, out, "an unfinished training", overwrite)):
+        plan = _plan(dataset, request, weights, started)
+        shutil.rmtree(out / _WORK, ignore_errors=True)
+        write_json(path, {"request": request.model_dump(), "plan": plan.model_dump(mode="json")})
+    plan = ScenePlan.parse(read_json(path)["plan"])
+    model = build_network(plan.recipe, weights)
+    history = SceneTraining(dataset, plan).fit(model, out / _WORK, validations=1)
+    record = {"request": request.model_dump(), "unseen": unseen, "validation_miou": history["validation"][-1][1]}
+    save_network(out, dataset, plan, model.state_dict(), record | {"loss": history["loss"]})
+    shutil.rmtree(out / _WORK, ignore_errors=True)
 
 # %% ../../nbs/tools/train.ipynb #c7c18166
 def train(
@@ -123,8 +153,13 @@ def train(
     method: str = "pct_prompt",
     voxel: float | None = None,
     weights: str | Path | None = None,
-    units: str | None = None,
     seed: int = 0,
+    columns: str | Sequence[str] | None = None,
+    label_field: str | None = None,
+    units: str | None = None,
+    up: str | None = None,
+    unlabelled: str | Sequence[int] | None = None,
+    overwrite: bool = False,
 ) -> Trained:
     """Train a model on the labelled scans in `folder`, or in its `train/`, and store it in the folder `out`.
 
@@ -134,25 +169,16 @@ def train(
     request = _Request.parse({"minutes": minutes, "steps": steps, "method": method, "voxel": voxel, "seed": seed})
     if method not in METHODS:
         raise unknown("method", method, METHODS)
-    refuse_taken(out, NETWORK)
+    reading = Reading.parse(dict(columns=columns, label_field=label_field, units=units, up=up, unlabelled=unlabelled))
+    model_output(out)  # refuses a file
     _network(method, weights)  # a bad file is refused before the scans are read
-    dataset, unseen = _labelled_dataset(folder, classes, units)
-    request = request.model_copy(update={"data": dataset.fingerprint, "weights": weights and fingerprint([weights])})
-
-    work = out / "unfinished-training"
-    if not (out / "model.json").exists():
-        if not (work / "plan.json").exists():
-            plan = _plan(dataset, request, weights, started)
-            write_json(work / "plan.json", {"request": request.model_dump(), "plan": plan.model_dump(mode="json")})
-        stored = read_json(work / "plan.json")
-        _refuse_other(stored["request"], request, out, "an unfinished training")
-        plan = ScenePlan.parse(stored["plan"])
-        model = build_network(plan.recipe, weights)
-        history = SceneTraining(dataset, plan).fit(model, work, validations=1)
-        record = {"request": request.model_dump(), "unseen": unseen, "validation_miou": history["validation"][-1][1]}
-        save_network(out, dataset, plan, model.state_dict(), record | {"loss": history["loss"]})
-
-    settings = NetworkSettings.parse(read_model(out).settings)
-    _refuse_other(settings.training.get("request"), request, out, "a model trained")
-    shutil.rmtree(work, ignore_errors=True)
-    return Trained(out, settings)
+    with exclusive(out):
+        dataset, unseen = _labelled_dataset(folder, classes, reading)
+        request = request.model_copy(
+            update={"data": dataset.fingerprint, "weights": weights and fingerprint([weights])}
+        )
+        taken = (out / "model.json").exists()
+        if not (taken and _is_for(lambda: read_model(out).settings["training"], request, out, "a model", overwrite)):
+            _fit(dataset, request, weights, out, started, overwrite, unseen)
+        read = [f"{scene.name}: {sum(scene.counts):,} labelled points of {scene.size:,}" for scene in dataset.scenes]
+        return Trained(out, NetworkSettings.parse(read_model(out).settings), read)

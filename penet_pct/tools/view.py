@@ -13,25 +13,27 @@ from pathlib import Path
 import numpy as np
 
 from ..core.errors import UserError
+from ..core.locks import exclusive
+from ..core.ownership import Output
 from ..core.progress import progress
 from ..data.attributes import attributes, varying_fields
-from ..data.classes import class_index, read_classes
+from ..data.classes import Classes, class_index, read_classes
 from ..data.cloud import COLOUR, Cloud
-from ..data.io import LAS, find_scans, read_cloud, unlabelled_codes
-from ..data.units import unit_lengths
+from ..data.io import LAS, Reading, find_scans, unlabelled_codes
 from ..geometry.hashing import fair_sample
 from ..plots.page import heading, table, write_page
 from ..plots.scenes import colourings
+from .labelling import listed
 
 # %% ../../nbs/tools/view.ipynb #cd3fb500
 MAX_POINTS = 200_000
 _MAX_CLASSES = 40
 
 
-def _sample(path: Path, count: int, units: str | None) -> tuple[Cloud, Counter[int]]:
-    """About `count` finite points of a scan, in metres, and the number of points with each code (-1 for none)."""
-    cloud = read_cloud(path, ("label", "confidence", "intensity", *COLOUR))
-    lengths, rows, labels = unit_lengths(cloud, units), [fair_sample(cloud.xyz, count)], cloud.labels
+def _sample(path: Path, count: int, reading: Reading) -> tuple[Cloud, Counter[int]]:
+    """About `count` finite points of a scan, in metres and named by what was read, and the number of points with each code (-1 for none)."""
+    cloud = reading.read(path, ("label", "confidence", "intensity", *COLOUR))
+    frame, rows, labels = reading.frame(cloud), [fair_sample(cloud.xyz, count)], cloud.labels
     if labels is None:
         labels = np.full(len(cloud), -1, np.int8)
     counts = Counter(dict(zip(*(each.tolist() for each in np.unique(labels, return_counts=True)))))
@@ -50,7 +52,7 @@ def _sample(path: Path, count: int, units: str | None) -> tuple[Cloud, Counter[i
         fields["intensity"] = attributes(sample, ["intensity"])[:, 0]
     if "confidence" in sample.fields and sample.fields["confidence"].ndim == 1:
         fields["confidence"] = np.nan_to_num(sample.fields["confidence"].astype(np.float32))
-    return Cloud(sample.xyz * lengths, fields), counts
+    return Cloud(sample.xyz @ frame, fields, cloud.summary.replace(cloud.name, path.name, 1)), counts
 
 
 def _near(xyz: np.ndarray) -> np.ndarray:
@@ -88,15 +90,32 @@ def view(
     out: str | Path,
     *,
     classes: str | Path | Mapping[str, Sequence[int]] | None = None,
+    columns: str | Sequence[str] | None = None,
+    label_field: str | None = None,
     units: str | None = None,
+    up: str | None = None,
+    unlabelled: str | Sequence[int] | None = None,
+    overwrite: bool = False,
 ) -> Path:
     """Write a page that shows a scan, or a folder of them, by class, colour, height, intensity or confidence."""
     if Path(out).suffix.lower() not in (".html", ".htm") or Path(out).is_dir():
         raise UserError(f"{out} is not the name of a page: give --out a file that ends in .html.")
+    reading = Reading.parse(dict(columns=columns, label_field=label_field, units=units, up=up, unlabelled=unlabelled))
+    with exclusive(out):
+        output = Output(Path(out), [Path(scan)], overwrite)
+        output.check()
+        title = Path(scan).resolve().name
+        parts = _parts(scan, title, classes, reading)
+        with output.writing() as draft:
+            write_page(draft, title, parts)
+    return output.path
+
+
+def _parts(scan: str | Path, title: str, classes: str | Path | Classes | None, reading: Reading) -> list[object]:
     paths = find_scans(scan)
     standard = classes is None and all(path.suffix.lower() in LAS for path in paths)
     known = _LAS_CLASSES if standard else {} if classes is None else read_classes(classes)
-    read = [_sample(path, 1 + MAX_POINTS // len(paths), units) for path in progress(paths, "Reading")]
+    read = [_sample(path, 1 + MAX_POINTS // len(paths), reading) for path in progress(paths, "Reading")]
     samples, counts = [sample for sample, _ in read if len(sample)], sum((each for _, each in read), Counter())
     if not samples:
         raise UserError(f"{scan} has no points with finite coordinates: there is nothing to draw.")
@@ -106,13 +125,12 @@ def view(
     cloud = Cloud(np.concatenate([sample.xyz for sample in samples]), fields)
     near = _near(cloud.xyz)
     cloud = cloud[near]
-    named = _name_codes(counts, known, unlabelled_codes(paths[0]))
+    named = _name_codes(counts, known, unlabelled_codes(paths[0]) if reading.unlabelled is None else reading.unlabelled)
     index = class_index(cloud.fields.pop("label"), named)
     values = ({"class": index} if (index >= 0).any() else {}) | cloud.fields | {"height": cloud.xyz[:, 2]}
     order = sorted(values, key=("class", "colour", "height", "intensity", "confidence").index)
 
-    title, total = Path(scan).resolve().name, counts.total()
-    notes = [f"{len(cloud):,} of {total:,} points are drawn."]
+    notes = [f"{len(cloud):,} of {counts.total():,} points are drawn."]
     if not near.all():
         notes.append(f"Far outliers are left out ({(~near).sum():,} of the points sampled).")
     notes.append(
@@ -128,7 +146,7 @@ def view(
         if standard:
             parts.append("Classes are named as in the LAS standard; give --classes if your codes mean something else.")
         parts.append(table(["Class", "Codes", "Points", "Share"], _rows(named, counts)))
-    return write_page(out, title, parts)
+    return [*parts, *listed([f"Read {sample.name}." for sample in samples])]
 
 
 def _rows(named: Mapping[str, Sequence[int]], counts: Counter[int]) -> list[list[str]]:
