@@ -128,6 +128,7 @@ def sweep(
     cpus: Annotated[int | None, Option(min=1, help="CPU cores for each Slurm job.")] = None,
     memory: Annotated[str | None, Option(help="Memory for each Slurm job, such as 32G.")] = None,
     time: Annotated[str | None, Option(help="Time for each Slurm job, as Slurm writes it.")] = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Run every cell of a table of either paper, or of your own.
 
@@ -148,6 +149,7 @@ def sweep(
         cpus=cpus,
         memory=memory,
         time=time,
+        overwrite=overwrite,
     )
     _say(result)
     if result.failed:
@@ -163,11 +165,11 @@ def _name_and_parameters(words: list[str]) -> tuple[str, dict[str, str]]:
 
 
 @app.command()
-def report(folder: Annotated[Path, Argument(metavar="DIR")]) -> None:
+def report(folder: Annotated[Path, Argument(metavar="DIR")], overwrite: Overwrite = False) -> None:
     """Write one page of tables and verdicts from a folder of runs."""
     from penet_pct.jobs.report import report
 
-    _say(report(folder))
+    _say(report(folder, overwrite=overwrite))
 
 # %% ../nbs/cli.ipynb #85bd076a
 @app.command()

@@ -95,7 +95,7 @@ def test_labels_ignore_order_offset_scale_outliers_and_given_labels(labels_of, s
     messy = scan[np.r_[: len(scan), :4]]
     messy.xyz[-4:] = [[-3000, 10, 5], [20, 20, -900], [30, 30, 2000], [np.nan] * 3]
     labels = labels_of(messy)
-    assert (labels[:-4] == plain).mean() > 0.998 and labels[-4:-1].all() and not labels[-1]
+    assert (labels[:-4] == plain).mean() > 0.998 and not labels[-4:].any()
 
 
 def test_feet_give_the_labels_of_metres(labels_of, scan):
@@ -173,7 +173,7 @@ def test_training_ignores_order_and_offset_and_finds_its_classes(scan, tmp_path)
     moved = Cloud(bare.xyz + [600_000, 5_443_500, 100], bare.fields)[np.random.default_rng(0).permutation(len(scan))]
     for name, cloud in [("bare", bare), ("moved", moved)]:
         write_cloud(tmp_path / name / "scan.ply", cloud)
-        settings = train(tmp_path / name, tmp_path / f"{name}-model", steps=2).settings
+        settings = train(tmp_path / name, tmp_path / f"{name}-model", steps=2, unlabelled=[0]).settings
         assert settings.classes == {"22": [22], "55": [55], "66": [66]} and not settings.fields
     assert same_weights(tmp_path / "bare-model", tmp_path / "moved-model")
 

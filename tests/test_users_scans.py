@@ -167,7 +167,7 @@ def test_nan_rows_and_far_outliers_stay_in_the_output(command, plain):
     strays = np.array([[np.nan] * 3, [1, np.inf, 2], [90_000, -70_000, 0], [5, 5, 3000]])
     scan = changed(SCAN[np.r_[1:5, : len(SCAN)]], np.r_[strays, SCAN.xyz])
     labels = command(scan, ".pcd")
-    assert labels[:2].tolist() == [0, 0] and set(labels[2:4]) <= set(CODES) and agree(labels[4:], plain) > 0.98
+    assert labels[:4].tolist() == [0] * 4 and agree(labels[4:], plain) > 0.98
 
 
 def test_thousands_of_duplicates(command, plain):

@@ -23,7 +23,7 @@ def page_of(tmp_path, monkeypatch):
         if isinstance(scan, Cloud):
             write_cloud(tmp_path / name, scan)
             scan = tmp_path / name
-        text = view(scan, tmp_path / "page.html", **options).read_text(encoding="utf-8")
+        text = view(scan, tmp_path / "page.html", overwrite=True, **options).read_text(encoding="utf-8")
         return re.sub(r"<script.*?</script>| class=.short.", "", text, flags=re.S), figures[-1]
 
     return make

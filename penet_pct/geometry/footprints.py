@@ -17,15 +17,20 @@ def _cells(xyz: np.ndarray, box: np.ndarray, cell: float) -> np.ndarray:
 
 # %% ../../nbs/geometry/footprints.ipynb #4bac826e
 class Footprint(NamedTuple):
-    box: np.ndarray  # (2, 3): around nearly all points, with room to spare
+    box: np.ndarray  # (2, 3): around nearly all points
     cell: float
     cells: np.ndarray  # those that hold points
     extent: float  # the longer side
     spacing: float  # the side of the area that a typical point has to itself
     relief: float  # how tall the tallest things are, whatever the slope of the land
 
+    def around(self, margin: float = 0) -> np.ndarray:
+        """The box with a margin, and room for the points that it left out."""
+        return self.box + np.array([[-1], [1]]) * (margin + 2 * self.cell)
+
     def covers(self, xyz: np.ndarray) -> np.ndarray:
-        return np.isin(_cells(xyz, self.box, self.cell), self.cells, kind="sort")
+        inside = ((xyz[:, :2] >= self.box[0, :2]) & (xyz[:, :2] <= self.box[1, :2])).all(1)
+        return inside & np.isin(_cells(xyz, self.box, self.cell), self.cells, kind="sort")
 
 
 def footprint(sample: np.ndarray, total: int) -> Footprint:
@@ -34,9 +39,7 @@ def footprint(sample: np.ndarray, total: int) -> Footprint:
     box = np.quantile(sample, [0.002, 0.998], axis=0, method="nearest")
     extent = max(np.ptp(box[:, :2], axis=0).max(), 1e-3)
     cell = extent / np.clip(len(sample) ** 0.5 / 4, 1, 128)
-    cells, inverse, counts = np.unique(
-        _cells(sample, box := box + [[-2 * cell], [2 * cell]], cell), return_inverse=True, return_counts=True
-    )
+    cells, inverse, counts = np.unique(_cells(sample, box, cell), return_inverse=True, return_counts=True)
     spacing = cell / np.sqrt(np.median(counts[inverse]) * max(1, total / 200_000))
 
     columns = _cells(sample, box, 2 * cell)

@@ -12,8 +12,6 @@ from typing import NamedTuple
 import numpy as np
 
 from ..core.parallel import kernel
-from .hashing import fair_sample
-from .neighbors import knn
 from .voxels import voxelize
 
 # %% ../../nbs/geometry/tiles.ipynb #af02276b
@@ -94,23 +92,16 @@ def thinned(xyz: np.ndarray, rows: np.ndarray, origin: np.ndarray, size: float) 
     return chosen, inverse
 
 # %% ../../nbs/geometry/tiles.ipynb #1ee8c382
-def _lowest_in_company(slab: np.ndarray, axis: int, company: int = 32) -> float:
-    slab = slab[fair_sample(slab, len(slab))].clip(-1e12, 1e12)  # finite, and each place once
-    slab = slab[np.lexsort((*slab.T, slab[:, axis]))]
-    values = slab[:, axis]
-    body = values[len(slab) * 15 // 100]
-    start = np.searchsorted(values, body - 3 * (values[len(slab) * 9 // 10] - body))  # not far below a flat floor
-    asked = np.r_[slab[start : start + 100 + len(slab) // 10], usual := slab[:: 1 + len(slab) // 1000]]
-    middle = slab[len(slab) // 2]
-    near = knn(slab - middle, asked - middle, min(company, len(slab) // 2) + 1)
-    reach = np.linalg.norm(slab[near[:, -1]] - asked, axis=1)
-    return asked[np.argmax(reach <= 2 * np.median(reach[-len(usual) :])), axis]
-
-
-def corner(xyz: np.ndarray) -> np.ndarray:
-    """For each axis, the lowest coordinate of a point that has company."""
-    sample = xyz[fair_sample(xyz)]
-    if not len(sample):
-        return np.zeros(3)
-    tops = np.quantile(sample, np.clip(30_000 / len(xyz), 0.02, 1), axis=0, method="higher")
-    return np.array([_lowest_in_company(xyz[xyz[:, axis] <= tops[axis]], axis) for axis in range(3)])
+def corner(xyz: np.ndarray, company: int = 16, within: float = 5.0) -> np.ndarray:
+    """For each axis, the lowest coordinate that has `company` others `within` metres above it."""
+    result = np.zeros(3)
+    for axis in range(3):
+        lowest = np.empty(0)
+        for start in range(0, len(xyz), 2**17):
+            values = xyz[start : start + 2**17, axis]
+            limit = lowest[-1] if len(lowest) == 4096 else np.inf
+            lowest = np.unique(np.r_[lowest, values[(-np.inf < values) & (values < limit)]])[:4096]
+        crowded = np.flatnonzero(lowest[company:] - lowest[: max(len(lowest) - company, 0)] < within)
+        if len(lowest):
+            result[axis] = lowest[crowded[0] if len(crowded) else (len(lowest) - 1) // 2]
+    return result

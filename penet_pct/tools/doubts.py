@@ -34,7 +34,7 @@ def find_doubts(
 ) -> list[Doubt]:
     """Up to `count` places, the most doubtful first. `voxel` is in the units of `xyz`, as the places are."""
     rows = fair_sample(xyz, 1_000_000)
-    rows = rows[(0 < confidence[rows]) & (confidence[rows] < 1)]  # neither noise nor marks
+    rows = rows[(confidence[rows] > 0) & (confidence[rows] < 1)]  # neither noise nor marks
     cubes = voxelize(xyz[rows].clip(-1e12, 1e12), 8 * voxel)
     sizes, doubt = np.bincount(cubes.inverse), np.bincount(cubes.inverse, 1 - confidence[rows])
     weight, centres, found = doubt / (sizes + 20), rows[cubes.first], list[Doubt]()

@@ -48,7 +48,7 @@ def check_kind(name: str, scan: Footprint, seen: Seen | None, voxel: float, decl
         smaller = narrower and scan.spacing < seen.spacing[0] / (2 if lower else 6)
         known = f"points {seen.spacing[0]:.2g} m apart or more, and things up to {seen.relief[1]:.3g} m tall"
     else:
-        larger, smaller = scan.spacing > 12 * voxel, scan.spacing < voxel / 4 and scan.extent < 48 * voxel
+        larger, smaller = scan.spacing > 12 * voxel, scan.spacing < voxel / 4 and scan.extent < 48 * min(voxel, 0.5)
         known = f"voxels of {voxel:.2g} m"
     if smaller or (larger and not declared):
         mend = "--units ft, cm or mm if it is in one of those" if larger else "a model for this kind of scan"

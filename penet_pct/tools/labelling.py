@@ -14,6 +14,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from ..context.survey import HIGH, LOW
 from ..core.errors import UserError
 from ..core.files import digest, fingerprint
 from ..core.ownership import Output
@@ -96,7 +97,7 @@ class Labels(NamedTuple):
 
     codes: np.ndarray  # -1 for none
     confidence: np.ndarray
-    noise: np.ndarray  # -1 low, +1 high
+    noise: np.ndarray  # 0, LOW or HIGH
     height: np.ndarray  # in metres
 
 
@@ -132,7 +133,7 @@ def _settle(scan: Scan, labels: Labels, labeller: Labeller, tiling: Tiling, opti
     codes[(codes < 0) | (confidence < options.min_confidence)] = next(
         (code for code in blanks if code not in taken), -1
     )
-    for side, code in zip((-1, 1), NOISE, strict=True):
+    for side, code in zip((LOW, HIGH), NOISE, strict=True):
         finished = code in options.keep and (tiling.given(scan) == code).any()
         if target.suffix.lower() in LAS and code not in taken and not finished:
             codes[labels.noise == side] = code

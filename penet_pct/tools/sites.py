@@ -54,10 +54,10 @@ def _same_scales(one: Cloud, other: Cloud) -> bool:
 def find_sites(outlines: Sequence[Outline]) -> list[list[Outline]]:
     """Every file, in one site each."""
     placed = [each for each in outlines if len(each.sample)]
-    boxes = np.array([each.footprint.box for each in placed]).reshape(-1, 2, 3)
+    boxes = np.array([each.footprint.around() for each in placed]).reshape(-1, 2, 3)
 
     def touching(one: Outline) -> Iterator[Outline]:
-        low, high = one.footprint.box
+        low, high = one.footprint.around()
         near = np.flatnonzero(((boxes[:, 0] <= high) & (boxes[:, 1] >= low)).all(1))
         return (placed[number] for number in near if placed[number] is not one)
 
