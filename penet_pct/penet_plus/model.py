@@ -78,10 +78,10 @@ def _with_learner(features: np.ndarray, groups: Sequence[str], learner: Learner)
     )
 
 
-def scales(pool: np.ndarray, groups: Sequence[str], settings: FitSettings) -> np.ndarray:
-    """The factor for each column of the pool: the context's, then the learner's."""
+def scales(pool: np.ndarray, centres: np.ndarray, groups: Sequence[str], settings: FitSettings) -> np.ndarray:
+    """The factor for each column of the pool: the context's, then the learner's. `centres` are the classes' means."""
     spread, weights = pool.std(0), np.array([EMPHASIS.get(group, 1) for group in groups]) ** settings.emphasis
-    context = weights / np.linalg.norm(weights) / (spread[: len(groups)] + 0.02)
+    context = weights / np.linalg.norm(weights) / (np.maximum(spread, centres.std(0))[: len(groups)] + 0.02)
     learnt = np.full(pool.shape[1] - len(groups), settings.learner / (np.linalg.norm(spread[len(groups) :]) + 0.02))
     return (np.r_[context, learnt] / np.hypot(1, settings.learner)).astype(np.float32)
 
@@ -117,7 +117,7 @@ def fit_model(data: TrainingSet, groups: Sequence[str], learner: Learner, settin
     """A model whose classes are the codes in `data`, in rising order."""
     codes, labels = np.unique(data.codes, return_inverse=True)
     features, pool = (_with_learner(rows, groups, learner) for rows in (data.features, data.pool))
-    scale = scales(pool, groups, settings)
+    scale = scales(pool, np.array([features[labels == c].mean(0) for c in range(len(codes))]), groups, settings)
     features, pool = features * scale, pool * scale
 
     def guess(model: Linear) -> np.ndarray:
