@@ -18,9 +18,9 @@ from ..core.progress import progress
 from ..data.classes import Classes, class_index, classes_of, read_classes
 from ..data.cloud import Cloud
 from ..data.folder import child
-from ..data.io import LAS, Reading, find_scans, output_name
+from ..data.io import LAS, Reading, find_scans, is_prediction, output_name
 from .labelling import listed
-from .outputs import is_ours, originals
+from .outputs import originals
 from ..training.metrics import Scores
 
 # %% ../../nbs/tools/score.ipynb #c08c3b6c
@@ -42,7 +42,7 @@ def _pairs(predicted: Path, truth: Path) -> list[tuple[Path, Path]]:
     for path in truths:
         parts = (*path.absolute().parent.parts, output_name(path).stem)
         found = next((by_ending[parts[start:]] for start in range(len(parts)) if parts[start:] in by_ending), [])
-        found = [each for each in found if is_ours(each)] or found
+        found = [each for each in found if is_prediction(each)] or found
         found = [each for each in found if each.suffix == path.suffix] or found
         if len(found) != 1:
             problem = "several predictions" if found else "no prediction"
@@ -64,7 +64,7 @@ def _code_pairs(
     "How many points have each (true, predicted) pair of codes, with -1 for no true class; and what was read."
     if predicted.samefile(truth):
         raise UserError(f"{truth} would be scored against itself: give the prediction first, and the truth second.")
-    plain = predicted.suffix.lower() in LAS and is_ours(predicted)  # its labels are in the classification
+    plain = predicted.suffix.lower() in LAS and is_prediction(predicted)  # its labels are in the classification
     (guess, guessed), (true, known) = _labelled(predicted, Reading() if plain else reading), _labelled(truth, reading)
     blank = reading.flagged(true, classes) | np.isin(known, reading.blanks(true, classes, complete=True), kind="sort")
     known = np.where(blank, np.int8(-1), known) if blank.any() else known
