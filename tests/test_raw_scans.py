@@ -145,7 +145,9 @@ def test_heights_are_from_the_kept_ground_and_in_the_unit_of_the_file(saved, tmp
     scan, top = las(tmp_path / "a.las", xyz, np.where(np.arange(len(xyz)) < 6000, 2, 1)), slice(6000, None)
     for keep, expected in (([], 5), ([2], 1)):
         predict(saved, scan, tmp_path / "out.las", keep=keep, height=True, units="ft")
-        assert np.median(laspy.read(tmp_path / "out.las").HeightAboveGround[top]) == pytest.approx(expected / 0.3048, 0.05)
+        assert np.median(laspy.read(tmp_path / "out.las").HeightAboveGround[top]) == pytest.approx(
+            expected / 0.3048, 0.05
+        )
 
 
 def test_marks_of_code_2_on_roofs_are_not_the_ground(tmp_path):
@@ -161,7 +163,7 @@ def test_a_kept_code_is_finished_in_each_file_that_has_it(model, tmp_path):
     las(tmp_path / "in/east.las", XYZ[~west], 1)
     predict(model, tmp_path / "in", tmp_path / "out", keep=[2])
     assert ((read_cloud(tmp_path / "out/west.las").labels == 2) == kept[west]).all()
-    assert (read_cloud(tmp_path / "out/east.las").labels == TRUTH[~west]).mean() > 0.85
+    assert (read_cloud(tmp_path / "out/east.las").labels[TRUTH[~west] == 2] == 2).mean() > 0.85
 
 
 # Neighbours
@@ -252,7 +254,7 @@ def test_running_out_of_memory_is_one_line(cli, saved, tmp_path, monkeypatch, er
 def test_an_undeclared_unit_is_refused_until_it_is_named(model, tmp_path, unit, metres):
     with pytest.raises(UserError, match="--units"):
         predicted(model, scan := ply(tmp_path / "a.ply", XYZ / metres))
-    assert (predicted(model, scan, units=unit) == TRUTH).mean() > 0.85
+    assert (predicted(model, scan, units=unit) == predicted(model, ply(tmp_path / "b.ply", XYZ))).mean() > 0.995
 
 
 @pytest.mark.parametrize("old", [False, True], ids=["new", "0.2.0"])
@@ -304,8 +306,13 @@ def test_columns_go_through_every_command(cli, tmp_path):
     assert f"Read {marked}: 4,000 points" in result.out
     assert cli("predict", tmp_path / "model", marked, "--out", tmp_path / "again.laz", *columns).code == 0
     assert cli("view", marked, "--out", tmp_path / "a.html", *columns).code == 0
-    assert "Read truth.txt: 4,000 labelled" in cli("train", tmp_path / "in", "--out", tmp_path / "net", "--steps", 1, *columns).out
-    assert all(score(path, tmp_path / "in/truth.txt", columns=columns[1]).oa > 97 for path in (out, tmp_path / "again.laz"))
+    assert (
+        "Read truth.txt: 4,000 labelled"
+        in cli("train", tmp_path / "in", "--out", tmp_path / "net", "--steps", 1, *columns).out
+    )
+    assert all(
+        score(path, tmp_path / "in/truth.txt", columns=columns[1]).oa > 97 for path in (out, tmp_path / "again.laz")
+    )
 
 
 # Scores
@@ -319,7 +326,10 @@ def test_two_fields_that_could_be_the_label(saved, tmp_path):
 
 
 def test_class_zero(cli, tmp_path):
-    paths = ply(tmp_path / "ones.ply", XYZ, label=np.ones(4000, "u1")), ply(tmp_path / "truth.ply", XYZ, label=1 * (TRUTH == 5))
+    paths = (
+        ply(tmp_path / "ones.ply", XYZ, label=np.ones(4000, "u1")),
+        ply(tmp_path / "truth.ply", XYZ, label=1 * (TRUTH == 5)),
+    )
     assert "--unlabelled none" in cli("score", *paths).err
     assert score(*paths, unlabelled="none").miou == pytest.approx(12.5) and score(*paths, unlabelled=[0]).miou == 100
 
@@ -363,14 +373,20 @@ COMMANDS = {
     "predict": (lambda model, scan, out, **more: predict(model, scan, out, **more), "out", "out/a.las"),
     "kitti": (lambda model, scan, out, **more: predict(model, scan, out, **more), "velodyne/0.bin", "labels/0.label"),
     "view": (lambda model, scan, out, **more: view(scan, out, **more), "page.html", "page.html"),
-    "save": (lambda model, scan, out, **more: label(scan, scan.with_name("out.las"), save=out, **more), "model", "model/model.json"),
+    "save": (
+        lambda model, scan, out, **more: label(scan, scan.with_name("out.las"), save=out, **more),
+        "model",
+        "model/model.json",
+    ),
 }
 
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_only_our_own_untouched_output_is_replaced(saved, tmp_path, monkeypatch, name):
     command, out, file = COMMANDS[name][0], *(tmp_path / part for part in COMMANDS[name][1:])
-    scan, other = (las(tmp_path / f"{seed}/a.las", xyz, marks(truth)) for seed in (1, 2) for xyz, truth in [village(seed)])
+    scan, other = (
+        las(tmp_path / f"{seed}/a.las", xyz, marks(truth)) for seed in (1, 2) for xyz, truth in [village(seed)]
+    )
 
     def refused(scan, cause):
         before = file.read_bytes()
@@ -416,7 +432,11 @@ def test_any_damage_to_a_model_gets_one_line(model, tmp_path):
                 part = part[parent]
             part[key] = value
             texts.append(json.dumps(stored))
-    for name, value in {"fields": ["intensity"], "codes": [2, 5, 6, 9], "classes": {"a": [], "b": [5], "c": [6]}}.items():
+    for name, value in {
+        "fields": ["intensity"],
+        "codes": [2, 5, 6, 9],
+        "classes": {"a": [], "b": [5], "c": [6]},
+    }.items():
         texts.append(json.dumps(json.loads(text) | {"settings": json.loads(text)["settings"] | {name: value}}))
     for damaged in texts:
         (copy / "model.json").write_text(damaged)

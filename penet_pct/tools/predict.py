@@ -15,7 +15,7 @@ import numpy as np
 from ..core.errors import UserError
 from ..core.locks import exclusive
 from ..data.io import Reading
-from .kinds import check_kind, declares_units
+from .kinds import check_kind
 from .labelling import Labeller, Options, Predicted, label_scans
 from .marked import marked_labeller
 from .models import read_model
@@ -77,8 +77,6 @@ def predict(
         for batch in batches:
             largest = max(batch.site, key=lambda each: each.size)
             if not reading.units and len(largest.sample) >= 500:
-                check_kind(
-                    str(largest.path), largest.footprint, labeller.seen, labeller.voxel, declares_units(largest.sample)
-                )
+                check_kind(str(largest.path), largest.footprint, labeller.seen, labeller.voxel, largest.declared)
         tiling = Tiling(reader, batches, labeller.fields, labeller.voxel, labeller.margin, options.kept)
         return label_scans(labeller, tiling, plan, options, skip_finished=is_folder(Path(out)))

@@ -120,7 +120,7 @@ def score(
         found.update(counted)
         read.append(f"Compared {pair[0]} with {summary}")
 
-    named = named or classes_of((true for true, _ in found), blanks=())
+    named = named or classes_of(true for true, _ in found)
     true, guessed = class_index(np.array(list(found), np.int64).reshape(-1, 2), named).T
     counts = np.zeros((len(named) + 1, len(named) + 1), np.int64)  # the last row and column are for -1
     np.add.at(counts, (true, guessed), list(found.values()))

@@ -7,13 +7,14 @@ __all__ = ['Outline', 'outline', 'same_place', 'find_sites', 'batches']
 
 # %% ../../nbs/tools/sites.ipynb #8ffb3029
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 from pathlib import Path
 
 import numpy as np
 
 from ..data.cloud import COLOUR, Cloud
+from ..data.formats.columns import Table
 from ..geometry import tiles
 from ..geometry.footprints import Footprint, footprint
 from ..geometry.hashing import fair_sample
@@ -28,11 +29,21 @@ class Outline:
     size: int
     sample: Cloud  # a fair sample, in a random order
     footprint: Footprint
+    declared: bool  # whether its format or its coordinate system says what its unit is
+
+
+def _declared(cloud: Cloud) -> bool:
+    if cloud.layout is None or isinstance(cloud.layout, Table):
+        return cloud.upright
+    from penet_pct.data.formats.crs import declared_units
+
+    return bool(declared_units(cloud.layout, ""))
 
 
 def outline(path: Path, cloud: Cloud, kept: int) -> Outline:
     rows = fair_sample(cloud.xyz)
-    return Outline(path, cloud.summary, len(cloud), cloud[rows[:kept]], footprint(cloud.xyz[rows], len(cloud)))
+    sample = replace(cloud[rows[:kept]], layout=None)  # a layout may be as large as the file
+    return Outline(path, cloud.summary, len(cloud), sample, footprint(cloud.xyz[rows], len(cloud)), _declared(cloud))
 
 # %% ../../nbs/tools/sites.ipynb #f2ce5bbd
 def same_place(one: Outline, other: Outline) -> bool:
