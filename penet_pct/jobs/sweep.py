@@ -257,6 +257,9 @@ def sweep(
     with exclusive(out):
         _refuse_other_results(name, content, out, given, runs)
         check_report(out, [name], overwrite)
+        for run in runs:
+            if not run.finished:
+                run.check(overwrite)
         new, misfits, left = not out.exists(), _misfits(runs), [run for run in runs if not run.finished]
         suitable = [run for run in left if run.folder not in misfits]
         _record(name, content, out, given, overwrite)

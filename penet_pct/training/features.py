@@ -23,6 +23,7 @@ from ..core.cache import ArrayStore
 from ..core.files import fingerprint
 from ..data.blocks import Draw, block_input
 from ..data.episodes import Episode
+from ..kernels.block_cache import BlockCache
 from ..penet.diffusion import DiffusionConfig
 from ..penet.learners import IntrinsicLearner, ball_patches
 from ..penet.task import Features, Task
@@ -63,7 +64,7 @@ class FrozenFeatures:
         compute: Compute | None = None,
         both_ways: bool = False,
     ) -> None:
-        self.both_ways = both_ways
+        self.both_ways, self.cache = both_ways, BlockCache()
         self.intrinsic, self.diffusion, self.compute = intrinsic, diffusion if "diffusion" in streams else None, compute
         self.blocks, blocks = intrinsic.data.blocks, intrinsic.data.blocks_key()
         self.stores = {}
@@ -141,7 +142,8 @@ class FrozenFeatures:
     def task(self, episode: Episode) -> tuple[Task, Tensor]:
         """An episode's task, and its answer: the query's labels (Q, n), 0 for background."""
         (support, marked), (query, labels) = self.of_draws(episode.support), self.of_draws(episode.query)
-        return Task(support, torch.from_numpy(episode.mask(marked)), query), torch.from_numpy(episode.targets(labels))
+        task = Task(support, torch.from_numpy(episode.mask(marked)), query, cache=self.cache)
+        return task, torch.from_numpy(episode.targets(labels))
 
 # %% ../../nbs/training/features.ipynb #31f32a55
 def stack_features(blocks: Sequence[Features]) -> Features:
