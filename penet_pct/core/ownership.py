@@ -95,7 +95,7 @@ class Output:
         listed = _listed_content(self.path.absolute())
         return (
             Record(content=_contents(files))
-            if listed and listed == fingerprint(filter(Path.is_file, files))
+            if listed and listed == fingerprint(file for file in files if file.is_file())
             else Record()
         )
 

@@ -156,7 +156,7 @@ def label_scans(
 ) -> Predicted:
     """Write a labelled copy of each scan in `plan`. `watch` sees each result before it is written."""
     result, reading = Predicted([tiling.scans.outline(path).summary for path in plan]), tiling.scans.reading
-    content = cache(lambda path: fingerprint(filter(Path.is_file, files_of(path))))
+    content = cache(lambda path: fingerprint(file for file in files_of(path) if file.is_file()))
     settings = [
         labeller.identity,
         sorted(map(int, options.keep)),
@@ -184,6 +184,6 @@ def label_scans(
                 write_labelled(scan.path, draft, labels.codes, labels.confidence, height=height, reading=reading)
             result.written.append(plan[scan.path].path)
             result.flagged += int(scan.flagged.sum())
-            result.noise += np.count_nonzero(labels.noise)
+            result.noise += int(np.count_nonzero(labels.noise))
             result.count(labels.codes)
     return result
