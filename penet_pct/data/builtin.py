@@ -35,8 +35,8 @@ def _seeds(train: int, test: int) -> dict[int, str]:
     return dict.fromkeys(range(train), "train") | dict.fromkeys(range(_TEST_SEEDS, _TEST_SEEDS + test), "test")
 
 # %% ../../nbs/data/builtin.ipynb #3e3423f1
-def builtin_scenes(kind: str, preset: Preset) -> Dataset:
-    """Generated "rooms", "streets" or "airborne" tiles."""
+def builtin_scenes(kind: str, preset: Preset, classes: dict[str, list[int]] | None = None) -> Dataset:
+    """Generated "rooms", "streets" or "airborne" tiles, with their own classes or the given ones."""
     module = {"rooms": rooms, "streets": streets, "airborne": airborne}[kind]
     train, test, density = _AIRBORNE_SMOKE if (kind, preset) == ("airborne", "smoke") else SCENES[preset]
     sources = []
@@ -47,7 +47,7 @@ def builtin_scenes(kind: str, preset: Preset) -> Dataset:
         kind,
         sources,
         code=[module.__name__],
-        classes=module.CLASSES,
+        classes=classes or module.CLASSES,
         folds=module.FOLDS,
         block_size=module.BLOCK_SIZE,
         settings=density,

@@ -52,23 +52,25 @@ def _code(value: Any) -> int | None:
         return None
 
 # %% ../../nbs/data/classes.ipynb #aae8bc84
-def read_classes(source: str | Path | Mapping[str, Sequence[int]]) -> dict[str, list[int]]:
-    """Each class's label codes, checked, from a `classes.json` or a mapping like it."""
+def read_classes(source: str | Path | Mapping[str, Sequence[int]], shared: bool = False) -> dict[str, list[int]]:
+    """Each class's label codes, checked, from a `classes.json` or a mapping like it. Classes may have `shared` codes."""
     example = '{"ground": [2], "vegetation": [5, 4, 3]}'
     if isinstance(source, Mapping):
         where, given = "The classes", {str(name): np.ravel(codes).tolist() for name, codes in source.items()}
     else:
         where, given = str(source), _read_lists(source, example)
     owners: dict[int, str] = {}
+    found: dict[str, dict[int, None]] = {name: {} for name in given}
     for name, values in given.items():
         for value in values or [[]]:
             if (code := _code(value)) is None or abs(code) >= 2**31:
                 raise UserError(f"{where}: {name!r} has {value!r} where a whole number belongs, as in {example}.")
-            if owners.setdefault(code, name) != name:
+            found[name][code] = None
+            if owners.setdefault(code, name) != name and not shared:
                 raise UserError(f"{where}: the code {code} is in both {owners[code]!r} and {name!r}; keep it in one.")
     if len(given) > MAX_CLASSES:
         raise UserError(f"{where}: {len(given):,} classes are over the limit of {MAX_CLASSES:,}.")
-    return {name: [code for code, owner in owners.items() if owner == name] for name in given}
+    return {name: list(codes) for name, codes in found.items()}
 
 
 def classes_of(codes: Iterable[int]) -> dict[str, list[int]]:

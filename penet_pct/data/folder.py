@@ -23,6 +23,7 @@ from .dataset import Dataset
 from .formats.kitti import sequence_of
 from .formats.npy import arrays_beside
 from .io import READERS, Reading, files_of, is_prediction, no_scans, scans_in
+from .mixed import merged_classes
 from .prepare import Source, prepare
 from .units import metres
 
@@ -83,6 +84,16 @@ def read_scene(path: Path, reading: Reading, classes: Classes | None) -> Cloud:
     return Cloud(metres(cloud, reading.units, reading.up), fields, cloud.name, flags=flags, upright=True)
 
 
+def _listing(folder: Path, root: Path, top: Classes | None) -> Classes | None:
+    """What the codes mean in a subfolder: by the nearest `classes.json` below `root` that names one of the `top` classes."""
+    for parent in (folder, *folder.parents)[: len(folder.relative_to(root).parts)]:
+        if (path := child(parent, "classes.json")) and (own := read_classes(path, shared=True)).keys() & (
+            top or own
+        ).keys():
+            return own
+    return top
+
+
 def scan_source(path: Path, root: Path, split: str, reading: Reading, classes: Classes | None) -> Source:
     """A scan file as a source, named by its path from `root`."""
     name = path.relative_to(root)
@@ -99,6 +110,7 @@ def open_folder(
     units: str | None = None,
     splits: Sequence[str] = ("train", "test"),
     reading: Reading | None = None,
+    attributes: Mapping[str, float] | None = None,
 ) -> Dataset:
     """The data set in a folder. A split that is not among `splits` is never opened."""
     folder = existing_folder(folder)
@@ -109,8 +121,21 @@ def open_folder(
     if not scans.get(splits[0]):
         raise no_scans(train if splits[0] == "train" else folder / "test")
     reading = (reading or Reading()).model_copy(update={"units": units} if units else {})
-    named = read_classes(given) if (given := classes or child(folder, "classes.json")) else None
-    sources = [scan_source(path, folder, split, reading, named) for split, paths in scans.items() for path in paths]
+    top = read_classes(given, shared=True) if (given := classes or child(folder, "classes.json")) else None
+    listings = {
+        parent: _listing(parent, folder, top)
+        for parent in sorted({path.parent for paths in scans.values() for path in paths})
+    }
+    used = [listing for listing in listings.values() if listing]
+    if used and (bare := [parent for parent, listing in listings.items() if not listing]):
+        raise UserError(f"{bare[0]} has no classes.json, but other subfolders do: give it one, or put one in {folder}.")
+    named = merged_classes([top] if top else used) or None
+    sources = [
+        replace(scan_source(path, folder, split, reading, own), classes=None if own == named else own)
+        for split, paths in scans.items()
+        for path in paths
+        for own in [listings[path.parent]]
+    ]
     streets = all(source.name.lower().endswith(".bin") for source in sources)
     dataset = prepare(
         folder.resolve().name,
@@ -119,6 +144,7 @@ def open_folder(
         classes=named,
         block_size=STREET_BLOCK if streets else None,
         settings=reading.model_dump(),
+        attributes=attributes,
     )
     folds = None if classes else child(folder, "folds.json")  # they name the folder's own classes
     return replace(dataset, folds=read_folds(folds, dataset.classes)) if folds else dataset

@@ -130,7 +130,12 @@ def _mixtures(source: Source, classes: Mapping[str, list[int]]) -> dict[int, tup
     """The positions of the classes that each of a source's codes may stand for."""
     own = source.classes or classes
     codes = sorted({code for codes in own.values() for code in codes})
-    return {code: tuple(at for at, name in enumerate(classes) if code in own.get(name, ())) for code in codes}
+    unsure = {code for name in own.keys() - classes.keys() for code in own[name]}  # it may be none of our classes
+    return {
+        code: tuple(at for at, name in enumerate(classes) if code in own.get(name, ()))
+        for code in codes
+        if code not in unsure
+    }
 
 
 def _finish_scene(

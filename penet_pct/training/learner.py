@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
-from pydantic import PositiveInt
+from pydantic import Field
 from torch import Tensor, nn
 
 from ..context.features import scene_context
@@ -131,8 +131,8 @@ class LearnerTraining(Stage):
 class PretrainLearner(Experiment):
     """The parameters of `pretrain_learner`. The defaults make the learner that ships."""
 
-    scenes: PositiveInt
-    steps: PositiveInt
+    scenes: int = Field(gt=0, description="how many to describe; your own are used again if they are fewer")
+    steps: int = Field(gt=0, description="of training")
 
     @classmethod
     def preset_values(cls, preset: Preset, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -141,9 +141,6 @@ class PretrainLearner(Experiment):
     @cached_property
     def stage(self) -> LearnerTraining:
         return LearnerTraining.parse(self.model_dump(include=set(LearnerTraining.model_fields)))
-
-    def check(self) -> None:
-        self.stage.data_fingerprint()
 
     def shared_stages(self) -> list[Stage]:
         return [self.stage]

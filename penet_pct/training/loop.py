@@ -32,6 +32,7 @@ from ..core.files import atomic
 from ..core.progress import progress
 from .devices import accelerator, device, is_main, processes, to_device
 from .loading import Workers, batches
+from .muon import Muon
 
 # %% ../../nbs/training/loop.ipynb #92508003
 class Schedule(Config):
@@ -39,7 +40,7 @@ class Schedule(Config):
 
     steps: int = Field(ge=0)
     learning_rate: float = Field(default=1e-3, gt=0)
-    optimizer: Literal["adam", "adamw"] = "adamw"
+    optimizer: Literal["adam", "adamw", "muon"] = "adamw"
     weight_decay: float = Field(default=0.0, ge=0)
     decay: Literal["cosine", "halve"] = "cosine"
     halve_every: int = Field(default=5000, gt=0)
@@ -73,7 +74,7 @@ class Trainer:
         self.accelerator = accelerator(log_with="tensorboard" if logs else None, project_dir=logs or None)
         self.objective = self.accelerator.prepare(_Objective(model.to(device()).train(), loss_of))
         self.parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-        kind = torch.optim.AdamW if schedule.optimizer == "adamw" else torch.optim.Adam
+        kind = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW, "muon": Muon}[schedule.optimizer]
         self.optimizer = kind(self.parameters, weight_decay=schedule.weight_decay, fused=True)
 
     def step(self, step: int, batch: Any) -> Tensor:
