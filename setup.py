@@ -23,7 +23,7 @@ setup(
     python_requires=f">={settings['min_python']}",
     packages=[*find_packages(include=["penet_pct*"]), *shipped],
     package_dir=shipped,
-    package_data={name: ["*.ipynb", "*.json", "*.safetensors", "*.yaml"] for name in shipped},
+    package_data={name: ["*.ipynb", "*.json", "*.safetensors", "*.yaml", "airborne/*"] for name in shipped},
     install_requires=settings["requirements"].split(),
     extras_require={
         extra: settings[f"{extra}_requirements"].split() for extra in ("bench", "dev", "slurm", "tensorboard")

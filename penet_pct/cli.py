@@ -205,7 +205,9 @@ def train(
     steps: Annotated[int | None, Option(min=1, help="Train for this many steps instead.")] = None,
     method: Annotated[str, Option(help="pct_prompt or transformer.")] = "pct_prompt",
     voxel: Voxel = None,
-    weights: Annotated[Path | None, Option(help="A pre-trained Transformer to start from.")] = None,
+    weights: Annotated[
+        str | None, Option(help="The start: airborne (the default for such scans), none, a model or a checkpoint.")
+    ] = None,
     seed: Annotated[int, Option(min=0)] = 0,
     columns: Columns = None,
     label_field: LabelField = None,
@@ -220,7 +222,7 @@ def train(
 
 @app.command()
 def predict(
-    model: Path,
+    model: Annotated[str, Argument(help="airborne, or a model's folder.")],
     scans: Scans,
     out: Labelled,
     keep: Keep = None,
@@ -233,7 +235,7 @@ def predict(
     unlabelled: Unlabelled = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Label scans with a model from `train` or `label --save`."""
+    """Label scans with the airborne model, or one from `train` or `label --save`."""
     _call("predict", locals())
 
 

@@ -69,6 +69,7 @@ class Dataset:
     synthetic: bool = False
     mixtures: tuple[tuple[int, ...], ...] = ()  # the sets of classes that some codes stand for
     optional: tuple[str, ...] = ()  # the attributes that some scenes lack
+    absent: tuple[str, ...] = ()  # and those of them that all do
 
     def meanings(self) -> np.ndarray:
         """(labels, classes): which classes each label allows. The first rows are the classes themselves."""

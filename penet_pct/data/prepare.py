@@ -221,7 +221,12 @@ def prepare(
             labels_of = {code: labels.index(allowed) for code, allowed in meanings[i].items() if allowed}
             return _finish_scene(stems[i], notes[i], names, labels_of, len(codes))
 
-        index = {"attributes": names, "optional": [name for name in names if shares[name] < 1], "mixtures": mixtures}
+        index: dict[str, Any] = {
+            "attributes": names,
+            "optional": [name for name in names if shares[name] < 1],
+            "mixtures": mixtures,
+        }
+        index["absent"] = [name for name in names if shares[name] == 0]
         done = list(side_by_side(finish, numbers, f"Storing {name}", largest))
         write_json(folder / "index.json", index | {"codes": codes, "scenes": done})
 
@@ -256,4 +261,5 @@ def prepare(
         synthetic=synthetic,
         mixtures=tuple(map(tuple, index["mixtures"])),
         optional=tuple(index["optional"]),
+        absent=tuple(index["absent"]),
     )

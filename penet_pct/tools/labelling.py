@@ -30,7 +30,8 @@ class Labeller(Protocol):
     """A model, as far as labelling is concerned."""
 
     classes: dict[str, list[int]]  # a class is written as its first code
-    fields: list[str]  # the attributes that it needs
+    fields: list[str]  # the attributes that it reads
+    optional: list[str]  # those of them that a scan may lack
     voxel: float  # in metres
     margin: float  # how far around a point it looks, in metres
     seen: Seen | None  # the kind of scan that it learnt from

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from pydantic import PositiveFloat
 from torch import Tensor
 
 from ..core.arrays import array_hash
@@ -40,17 +41,32 @@ class NetworkSettings(Config):
     plan: ScenePlan
     training: dict[str, Any]  # how it came about; only `train` reads this
     seen: Seen | None = None
+    optional: list[Attribute] = []  # the fields that a scan may lack
+    ignored: list[Attribute] = []  # those that no training scan had, and that the network is never shown
+    temperature: PositiveFloat = 1.0
 
 
 def save_network(
-    folder: str | Path, dataset: Dataset, plan: ScenePlan, weights: Mapping[str, Tensor], training: Mapping[str, Any]
+    folder: str | Path,
+    dataset: Dataset,
+    plan: ScenePlan,
+    weights: Mapping[str, Tensor],
+    training: Mapping[str, Any],
+    temperature: float = 1.0,
 ) -> None:
     "Store a network in a folder that the caller has made sure of."
     scenes = [scene for scene in dataset.split("train") if scene.size >= 500] or dataset.split("train")
     clouds = (scene.load().xyz for scene in scenes[:: 1 + len(scenes) // 200])
     seen = seen_in(footprint(xyz[fair_sample(xyz)], len(xyz)) for xyz in clouds)
     settings = NetworkSettings(
-        classes=dataset.codes, fields=dataset.attributes, plan=plan, training=dict(training), seen=seen
+        classes=dataset.codes,
+        fields=dataset.attributes,
+        plan=plan,
+        training=dict(training),
+        seen=seen,
+        optional=list(dataset.optional),
+        ignored=list(dataset.absent),
+        temperature=temperature,
     )
     arrays = {name: value.cpu().numpy() for name, value in weights.items()}
     write_model(model_output(folder, overwrite=True), NETWORK, settings.model_dump(mode="json"), arrays)
@@ -71,9 +87,12 @@ class NetworkLabeller(Segmenter):
         model.load_state_dict({name: torch.from_numpy(array) for name, array in stored.arrays.items()})
         super().__init__(model.to(device()).eval(), recipe.network, settings.plan.cropping)
         self.classes, self.fields, self.seen = settings.classes, settings.fields, settings.seen
+        self.optional, self.temperature = settings.optional, settings.temperature
+        self.shown = np.array([name not in settings.ignored for name in self.fields])
         self.voxel = settings.plan.cropping.voxel
         content = array_hash(*(stored.arrays[name] for name in sorted(stored.arrays)))
         self.identity = digest([stored.settings, list(self.classes), content])
 
     def label(self, piece: Piece, closed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self.classify(piece.xyz, piece.attributes, piece.core, piece.total, height=piece.height, closed=closed)
+        attributes = piece.attributes if self.shown.all() else piece.attributes * self.shown
+        return self.classify(piece.xyz, attributes, piece.core, piece.total, height=piece.height, closed=closed)

@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from ..context.features import Context, describe_tile
+from ..context.scale import find_voxel
 from ..context.survey import HIGH, Survey, survey
 from ..core.progress import progress
 from ..data.attributes import Scale, attribute_reader, colour_scale, intensity_scale, return_scale
@@ -117,6 +118,7 @@ class Tiling:
     margin: float
     given: Callable[[Scan], np.ndarray]  # each point's marked or kept code, or -1
     _origins: dict[Outline, np.ndarray] = field(default_factory=dict)
+    _spacings: dict[Outline, float] = field(default_factory=dict)
     _last: dict[Batch, list[Piece]] = field(default_factory=dict)  # `label` learns from a batch, then labels it
 
     def __post_init__(self) -> None:
@@ -124,7 +126,9 @@ class Tiling:
         self._rim = Recent(self._cut_rim)
         for batch in self.batches:
             for each in batch.files:
-                attribute_reader(each.sample, self.fields)  # refuses a scan that lacks one, before any work
+                attribute_reader(
+                    each.sample, [name for name in self.fields if name not in self.scans.optional]
+                )  # refuses a scan that lacks one, before any work
 
     def neighbours(self, path: Path) -> list[Outline]:
         """The files within a margin of this one, itself included."""
@@ -148,6 +152,12 @@ class Tiling:
                 [_in_plan(cloud.xyz, each.footprint.around(self.margin)) for each in self._lenders(path)]
             )
         ]
+
+    def _spacing(self, site: list[Outline], cloud: Cloud) -> float:
+        """The voxel for a site's survey. It follows the site's own points, whatever the model learnt from."""
+        if site[0] not in self._spacings:
+            self._spacings[site[0]] = find_voxel(cloud.xyz)
+        return self._spacings[site[0]]
 
     def _origin(self, site: list[Outline]) -> np.ndarray:
         """The corner of the clean points, so that noise does not move the grid. A large site's first tiles will do."""
@@ -189,19 +199,21 @@ class Tiling:
         return Cloud(joined([part.xyz for part in parts]), fields)
 
     def _cut(self, batch: Batch, cloud: Cloud, origin: np.ndarray) -> Iterator[Piece]:
-        own, total = (sum(each.size for each in files) for files in (batch.files, batch.site))
-        scales = _scales(batch.site, self.fields)
+        own, scales = sum(each.size for each in batch.files), _scales(batch.site, self.fields)
         for rows, core in tiles.tiles(cloud.xyz, self.margin):
             if (core := core & (rows < own)).any():
-                yield self._piece(cloud, tiles.Tile(rows, core), origin, scales, total)
+                yield self._piece(cloud, tiles.Tile(rows, core), origin, scales, batch.site)
 
-    def _piece(self, cloud: Cloud, tile: tiles.Tile, origin: np.ndarray, scales: list[Scale], total: int) -> Piece:
+    def _piece(
+        self, cloud: Cloud, tile: tiles.Tile, origin: np.ndarray, scales: list[Scale], site: list[Outline]
+    ) -> Piece:
+        total = sum(each.size for each in site)
         chosen, inverse = tiles.thinned(cloud.xyz, tile.rows, origin, self.voxel / 2)
         points, marked = cloud[tile.rows[chosen]], np.flatnonzero(cloud.fields["given"][tile.rows] >= 0)
         given, ground, xyz = points.fields["given"], points.fields["ground"], points.xyz
         given[inverse[marked]] = cloud.fields["given"][tile.rows[marked]]
         xyz -= origin
-        noise, height = _survey(xyz, self.voxel, ground)
+        noise, height = _survey(xyz, self._spacing(site, cloud), ground)
         if len(tile.rows) <= min(12, total / 1000):  # a few points far from all others
             noise[:] = HIGH
         noise[given >= 0] = 0

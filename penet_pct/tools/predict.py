@@ -18,7 +18,7 @@ from ..data.io import Reading
 from .kinds import check_kind
 from .labelling import Labeller, Options, Predicted, label_scans
 from .marked import marked_labeller
-from .models import read_model
+from .models import find_model, read_model
 from .outputs import Paths, is_folder, plan_outputs
 from .pieces import Tiling, find_batches, plain_piece
 from .scans import Scans
@@ -66,13 +66,14 @@ def predict(
 ) -> Predicted:
     """Write a labelled copy of each of `scans` (files or folders) to the file or folder `out`.
 
+    `model` is a model's folder, or `"airborne"` for the one that ships.
     The scans' own labels are ignored, except that a code in `keep` is finished in each scan that has it.
     """
     reading = Reading.parse(dict(columns=columns, label_field=label_field, units=units, up=up, unlabelled=unlabelled))
     options = Options(keep, min_confidence, height)
     with exclusive(out):
-        plan, labeller = plan_outputs(scans, out, overwrite), open_model(Path(model))
-        reader = Scans(reading, labeller.classes, len(plan), labeller.fields)
+        plan, labeller = plan_outputs(scans, out, overwrite), open_model(find_model(model))
+        reader = Scans(reading, labeller.classes, len(plan), labeller.fields, labeller.optional)
         batches = find_batches(reader, list(plan))
         for batch in batches:
             largest = max(batch.site, key=lambda each: each.size)

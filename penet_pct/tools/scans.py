@@ -13,7 +13,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from ..data.attributes import ATTRIBUTES
+from ..data.attributes import ATTRIBUTES, varying_fields
 from ..data.classes import Classes, from_las
 from ..data.cloud import Cloud
 from ..data.io import Reading
@@ -83,12 +83,27 @@ class Recent(Generic[Points]):
         return self._kept[path]
 
 
-class Scans:
-    """The reader of a job of about `count` files."""
+def _with_blank_fields(scan: Scan, names: Sequence[str]) -> Scan:
+    """A field that the scan lacks, or that says nothing in it, is NaN, which every scale turns into its average."""
+    varying = varying_fields(scan.cloud) if names else []
+    blank = {name: np.broadcast_to(np.float32(np.nan), len(scan)) for name in names if name not in varying}
+    return replace(scan, cloud=replace(scan.cloud, fields=scan.cloud.fields | blank))
 
-    def __init__(self, reading: Reading, classes: Classes, count: int, fields: Sequence[str] = ATTRIBUTES) -> None:
+
+class Scans:
+    """The reader of a job of about `count` files. A file need not have the `optional` fields."""
+
+    def __init__(
+        self,
+        reading: Reading,
+        classes: Classes,
+        count: int,
+        fields: Sequence[str] = ATTRIBUTES,
+        optional: Sequence[str] = (),
+    ) -> None:
         self.reading, self.classes, self._outlines = reading, classes, dict[Path, Outline]()
-        self.read = Recent(lambda path: read_scan(path, reading, classes, fields))
+        self.optional = optional
+        self.read = Recent(lambda path: _with_blank_fields(read_scan(path, reading, classes, fields), optional))
         self._kept_of_each = 2_000 + 4_000_000 // count
 
     def outline(self, path: Path) -> Outline:

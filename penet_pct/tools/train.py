@@ -15,23 +15,24 @@ from typing import Any
 
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
-from ..backbones.checkpoints import read_backbone
 from ..core.config import Config
 from ..core.errors import UserError, unknown
-from ..core.files import fingerprint, read_json, write_json
+from ..core.files import read_json, write_json
 from ..core.locks import exclusive
+from ..data.attributes import ATTRIBUTES
 from ..data.dataset import Dataset
 from ..data.folder import open_folder
 from ..data.io import Reading
-from ..pct_prompt.model import ModelConfig
 from .labelling import listed
 from .models import model_output, read_model
 from .networks import NetworkSettings, save_network
-from ..training.recipes import METHODS, build_network, network_config
+from .start import Start
+from ..training.finetuning import seen_from_the_air
+from ..training.recipes import METHODS
 from ..training.scene_batches import validation_shares
-from ..training.scene_training import ScenePlan, SceneTraining, plan_scenes
+from ..training.scene_training import ScenePlan, SceneTraining
 
-# %% ../../nbs/tools/train.ipynb #54a9fb0b
+# %% ../../nbs/tools/train.ipynb #dbda84fe
 _WORK = "unfinished-training"
 
 
@@ -47,35 +48,19 @@ class _Request(Config):
     data: str = ""
 
 
-def _network(method: str, weights: str) -> ModelConfig:
-    "The small network. Published weights bring their own, much larger, Transformer."
-    network = network_config("laptop", "outdoors")
-    if method == "transformer":  # with no pyramid to pay for, it does better on more tokens and fewer layers
-        pyramid, backbone = network.pyramid, network.backbone
-        backbone = backbone if weights else backbone.model_copy(update={"depth": 4})
-        network = network.model_copy(
-            update={"pyramid": pyramid.model_copy(update={"patches": 256}), "backbone": backbone}
-        )
-    if weights:
-        backbone = read_backbone(weights, network.backbone, or_published=True).config
-        network = network.model_copy(update={"backbone": backbone})
-    return network
-
-# %% ../../nbs/tools/train.ipynb #65d2f42d
-def _plan(dataset: Dataset, request: _Request, weights: str, started: float) -> ScenePlan:
-    steps = request.steps or max(round(400 * request.minutes), 1)  # a guess, which decides only the number of draws
-    options: dict[str, Any] = request.model_dump(include={"method", "seed", "voxel"})
-    plan = plan_scenes(dataset, "laptop", "outdoors", _network(request.method, weights), steps=steps, **options)
+def _plan(dataset: Dataset, request: _Request, start: Start, started: float) -> ScenePlan:
+    guess = max(round(400 * request.minutes), 1)  # which decides only the number of draws
+    plan = start.plan(dataset, request.method, request.steps or guess, request.seed, request.voxel)
     training = SceneTraining(dataset, plan)
     if request.steps:
         return plan
-    pace = training.seconds_per_step(build_network(plan.recipe, weights))
+    pace = training.seconds_per_step(start.network(dataset, plan))
     left = max(60 * request.minutes - (time.monotonic() - started), 30 * request.minutes)  # reading may take long
-    validation = sum(dataset.scenes[scene].size for scene in validation_shares(dataset)) / 50_000  # in steps
+    validation = sum(dataset.scenes[scene].size for scene in validation_shares(dataset)) / 30_000  # in steps
     schedule = plan.recipe.schedule.model_copy(update={"steps": max(round(left / pace - validation), 10)})
     return plan.model_copy(update={"recipe": plan.recipe.model_copy(update={"schedule": schedule})})
 
-# %% ../../nbs/tools/train.ipynb #ea77b8c9
+# %% ../../nbs/tools/train.ipynb #c75b4010
 @dataclass(frozen=True)
 class Trained:
     "A finished model. It can be passed to `predict` as a path."
@@ -89,23 +74,35 @@ class Trained:
 
     def __str__(self) -> str:
         plan, training = self.settings.plan, self.settings.training
+        fields = [
+            name + " (where a scan has it)" * (name in self.settings.optional)
+            for name in self.settings.fields
+            if name not in self.settings.ignored
+        ]
+        tuned = bool(training.get("fine_tuned"))
         lines = [
             *listed([f"Read {line}" for line in self.read], most=100),
             f"Classes: {', '.join(self.settings.classes)}",
-            f"Fields: {', '.join(['x, y, z', *self.settings.fields])} (those that vary in every scan)",
-            f"{plan.recipe.schedule.steps:,} steps on voxels of {plan.cropping.voxel:g} m",
+            f"Fields: {', '.join(['x, y, z', *fields])}",
+            f"{plan.recipe.schedule.steps:,} steps on voxels of {plan.cropping.voxel:g} m"
+            + ", starting from a trained model" * tuned,
         ]
         if training.get("unseen"):
             lines.append(f"No training point is {' or '.join(training['unseen'])}, so the model has not learnt that.")
         if training.get("validation_miou"):
             score = training["validation_miou"]
-            lines.append(f"mIoU {score:.1f} on held-out squares of the training scans; expect less in a new place")
+            held = training.get("held_out", [])
+            scans = f"{', '.join(held[:3])}{' and more' * (len(held) > 3)}, held out of training"
+            lines.append(
+                f"mIoU {score:.1f} on {scans if held else 'held-out squares of the training scans; expect less in a new place'}"
+            )
         return "\n".join([*lines, f"The model is in {self.folder}"])
 
 
-def _labelled_dataset(folder: str | Path, classes: Any, reading: Reading) -> tuple[Dataset, list[str]]:
-    "The training scans, and the classes of which they have no point."
-    dataset = open_folder(folder, classes=classes, reading=reading, splits=("train",))
+def _labelled_dataset(folder: str | Path, classes: Any, reading: Reading, start: Start) -> tuple[Dataset, list[str]]:
+    "The training scans, with the fields that half of their points have or that `start` reads; and the classes that they lack."
+    fields = dict.fromkeys(ATTRIBUTES, 0.5) | dict.fromkeys(start.settings.fields if start.model else (), 0.0)
+    dataset = open_folder(folder, classes=classes, reading=reading, splits=("train",), attributes=fields)
     counts = [sum(column) for column in zip(*(scene.counts for scene in dataset.scenes))]
     present = [name for name, count in zip(dataset.classes, counts) if count]
     if len(present) < 2:
@@ -128,21 +125,23 @@ def _is_for(stored: Callable[[], Any], request: _Request, out: Path, what: str, 
 
 
 def _fit(
-    dataset: Dataset, request: _Request, weights: str, out: Path, started: float, overwrite: bool, unseen: list[str]
+    dataset: Dataset, request: _Request, start: Start, out: Path, started: float, overwrite: bool, unseen: list[str]
 ) -> None:
     path = out / _WORK / "plan.json"
     if not (path.exists() and _is_for(lambda: read_json(path), request, out, "an unfinished training", overwrite)):
-        plan = _plan(dataset, request, weights, started)
+        plan = _plan(dataset, request, start, started)
         shutil.rmtree(out / _WORK, ignore_errors=True)
         write_json(path, {"request": request.model_dump(), "plan": plan.model_dump(mode="json")})
     plan = ScenePlan.parse(read_json(path)["plan"])
-    model = build_network(plan.recipe, weights)
+    model = start.network(dataset, plan)
     history = SceneTraining(dataset, plan).fit(model, out / _WORK, validations=1)
     record = {"request": request.model_dump(), "unseen": unseen, "validation_miou": history["validation"][-1][1]}
-    save_network(out, dataset, plan, model.state_dict(), record | {"loss": history["loss"]})
+    whole = [dataset.scenes[at].name for at, share in validation_shares(dataset).items() if share == 1]
+    record |= {"held_out": whole, "fine_tuned": bool(start.model), "loss": history["loss"]}
+    save_network(out, dataset, plan, model.state_dict(), record)
     shutil.rmtree(out / _WORK, ignore_errors=True)
 
-# %% ../../nbs/tools/train.ipynb #c7c18166
+# %% ../../nbs/tools/train.ipynb #414ed187
 def train(
     folder: str | Path,
     out: str | Path,
@@ -164,6 +163,7 @@ def train(
     """Train a model on the labelled scans in `folder`, or in its `train/`, and store it in the folder `out`.
 
     It takes about `minutes`, unless `steps` is given. Run again after a kill, it resumes.
+    `weights` is `"airborne"` (the default for airborne scans), `"none"`, a model's folder or a Transformer's checkpoint.
     """
     started, out, weights = time.monotonic(), Path(out), str(weights or "")
     request = _Request.parse({"minutes": minutes, "steps": steps, "method": method, "voxel": voxel, "seed": seed})
@@ -171,14 +171,16 @@ def train(
         raise unknown("method", method, METHODS)
     reading = Reading.parse(dict(columns=columns, label_field=label_field, units=units, up=up, unlabelled=unlabelled))
     model_output(out)  # refuses a file
-    _network(method, weights)  # a bad file is refused before the scans are read
+    start = Start.named(weights or "none", method)
     with exclusive(out):
-        dataset, unseen = _labelled_dataset(folder, classes, reading)
-        request = request.model_copy(
-            update={"data": dataset.fingerprint, "weights": weights and fingerprint([weights])}
-        )
+        dataset, unseen = _labelled_dataset(folder, classes, reading, start)
+        if not weights and method == "pct_prompt" and seen_from_the_air(dataset):
+            start = Start.named("airborne", method)
+            if not set(start.settings.fields) <= set(dataset.attributes):
+                dataset, unseen = _labelled_dataset(folder, classes, reading, start)
+        request = request.model_copy(update={"data": dataset.fingerprint, "weights": start.fingerprint()})
         taken = (out / "model.json").exists()
         if not (taken and _is_for(lambda: read_model(out).settings["training"], request, out, "a model", overwrite)):
-            _fit(dataset, request, weights, out, started, overwrite, unseen)
+            _fit(dataset, request, start, out, started, overwrite, unseen)
         read = [f"{scene.name}: {sum(scene.counts):,} labelled points of {scene.size:,}" for scene in dataset.scenes]
         return Trained(out, NetworkSettings.parse(read_model(out).settings), read)

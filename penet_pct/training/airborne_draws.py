@@ -16,7 +16,7 @@ from ..context.raster import Raster
 from ..data.augment import augment
 from ..data.crops import Cropping
 from ..data.dataset import Dataset, Points, Scene
-from ..data.landscapes import BUILDING, FIELDS, GROUND, VEGETATION, with_landscape
+from ..data.landscapes import BUILDING, FIELDS, GROUND, with_landscape
 from ..data.resurvey import recalibrated, with_echoes
 from .scene_batches import store_draws, surveyed, validation_shares
 
@@ -43,7 +43,7 @@ def piece_of(points: Points, size: int, least: int, rng: np.random.Generator) ->
     density = count / (36 * len(np.unique(np.floor(some[:, :2] / 6) @ [1.0, 1e6])))
     share = 1 if rng.random() < 0.4 else np.clip((0.25 / density) ** rng.random(), min(least / count, 1), 1)
     size = max(int(size * np.clip(density * share / 8, 0.4, 1)), least)  # sparse points fill a voxel each
-    rows = np.flatnonzero(rng.random(count, np.float32) < share)
+    rows: np.ndarray = np.flatnonzero(rng.random(count, np.float32) < share)
     labels = points.labels[rows]
     centre = points.xyz[rng.choice(rows[labels == rng.choice(np.unique(labels))]), :2]
     x, y = np.abs(points.xyz[rows, :2] - centre).T
@@ -61,7 +61,7 @@ def airborne_draw(scene: Scene, crop: int, rng: np.random.Generator) -> tuple[Po
     points, height = surveyed(Points(points.xyz + blur.astype(np.float32), attributes, points.labels))
     plan = Raster(points.xyz, cell=max(2, 2 * spacing))
     among_ground = plan.at(plan.total(points.labels == GROUND)) > 0
-    points.labels[among_ground & (np.abs(height) < 0.12) & ~np.isin(points.labels, (GROUND, VEGETATION, BUILDING))] = -1
+    points.labels[among_ground & (np.abs(height) < 0.15) & ~np.isin(points.labels, (GROUND, BUILDING))] = -1
     return points, height
 
 
