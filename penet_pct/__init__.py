@@ -18,6 +18,7 @@ _HOMES = {
     "PENet": "penet.model",
     "UserError": "core.errors",
     "create_model": "training.factory",
+    "export_episodes": "training.factory",
     "label": "tools.label",
     "load_dataset": "training.factory",
     "load_episode": "training.factory",

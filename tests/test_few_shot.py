@@ -20,7 +20,8 @@ from penet_pct.penet.baselines import ProtoNet
 from penet_pct.penet.learners import ball_patches
 from penet_pct.training.few_shot import FewShot
 from penet_pct.training.loop import Trainer
-from penet_pct.training.meta import METHODS, MetaTraining, count_episodes
+from penet_pct.training.heads import METHODS
+from penet_pct.training.meta import MetaTraining, count_episodes
 from penet_pct.training.pretraining import PretrainDiffusion
 
 NOTEBOOK = str(files("penet_pct.experiments") / "few_shot.ipynb")
@@ -73,6 +74,7 @@ def test_the_command_writes_a_run_that_describes_itself(cli, tmp_path):
     intersection, union = (np.sum(metrics["units"][name], axis=0) for name in ("intersection", "union"))
     assert metrics["miou"] == pytest.approx(np.mean(100 * intersection / union))
     assert set(metrics["iou"]) == set(streets.FOLDS["S0"]) and metrics["fingerprint"] and metrics["versions"]["torch"]
+    assert metrics["device"] and metrics["source"] and "seconds" in metrics
     assert len(read_json(tmp_path / "episodes.json")["episodes"]) == len(metrics["units"]["union"])
     assert {path.stem for path in tmp_path.glob("*.safetensors")} == {"intrinsic", "encoder", "head"}
     assert all(text in report for text in ("built-in shapes", "clean protocol", "scatter3d", "<img"))

@@ -47,7 +47,7 @@ def heads():
 
 
 def blocks(features, order):
-    return Features(*(part[order] for part in features))
+    return Features(*(part[order] if len(part) else part for part in features))
 
 
 def shuffled(features, order):

@@ -90,7 +90,7 @@ def test_a_sweep_killed_again_and_again_ends_as_one_left_alone(tmp_path):
         return subprocess.Popen(command, env=os.environ | {"PENET_PCT_CACHE": str(tmp_path / f"{name} cache")})
 
     def figures(name):
-        return {path.parent.name: read_json(path) for path in (tmp_path / name).glob("*/metrics.json")}
+        return {path.parent.name: read_json(path) | {"seconds": 0} for path in tmp_path.glob(f"{name}/*/metrics.json")}
 
     def begun():
         return {path: path.stat().st_mtime_ns for path in tmp_path.glob("killed/*/config.json")}

@@ -15,6 +15,7 @@ import numpy as np
 
 from ..core.cache import cached
 from ..core.errors import UserError
+from ..core.files import digest
 from ..core.progress import progress
 from .augment import augment
 from .dataset import Dataset, Points, Scene
@@ -75,6 +76,7 @@ class Blocks:
     def __init__(self, dataset: Dataset, size: float, min_points: int, points: int) -> None:
         self.dataset, self.size, self.min_points, self.points = dataset, size, min_points, points
         self.folder = cached("Blocks", [dataset.fingerprint, size, min_points], self._index, [__name__])
+        self.key = digest([dataset.fingerprint, size, min_points, points])  # all that decides the points of a draw
         table = np.load(self.folder / "table.npy")
         self.scene, self.start, self.length, self.counts = table[:, 0], table[:, 1], table[:, 2], table[:, 3:]
         self.holds = self.counts > np.maximum(100, 0.05 * self.length)[:, None]  # (blocks, classes)

@@ -139,8 +139,9 @@ class Episodes:
             query = [query[position] for position in rng.permutation(len(query))]
         return Episode(tuple(classes), tuple(support), tuple(query))
 
-    def points(self, index: int) -> EpisodePoints:
-        episode = self[index]
+    def points(self, episode: Episode | int) -> EpisodePoints:
+        """The points of an episode, or of the one with this number."""
+        episode = episode if isinstance(episode, Episode) else self[episode]
         support, query = self.blocks.samples(episode.support), self.blocks.samples(episode.query)
         mask, names = episode.mask(support.labels), [self.blocks.dataset.classes[label] for label in episode.classes]
         points = support.points.reshape(*mask.shape, -1)

@@ -43,11 +43,7 @@ class BenchmarkAudit(PENetExperiment):
         return FewShot.of(self)
 
     def stage(self, head: str, leaks: Leaks) -> EpisodeScoring:
-        if head == "literal PAM":
-            return self.few_shot.stages(
-                "penet", leaks, literal=(self.few_shot.points, self.few_shot.diffusion.model.patches)
-            )
-        return self.few_shot.stages(head, leaks)
+        return FewShot.of(self, **({"literal": True} if head == "literal PAM" else {"method": head})).stages(leaks)
 
     def check(self) -> None:
         self.few_shot.check()

@@ -107,7 +107,7 @@ class ExperimentNotebook:
         for name in given:
             if name == "out":
                 raise UserError("out is not given as a parameter here: use --out.")
-            if name not in self.parameters:
+            if name.partition(".")[0] not in self.parameters:
                 raise unknown("parameter", name, self.parameters)
         defaults = {name: default for name, (default, _) in self.parameters.items()}
         return import_object(self.checker).resolve({**defaults, **given, "out": str(out)})

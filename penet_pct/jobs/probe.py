@@ -19,9 +19,9 @@ from ..core.progress import progress
 from ..data.episodes import Episodes, Leaks
 from .intervals import Interval, Scored, paired_interval
 from ..penet.task import Task
-from ..training.devices import to_device
 from ..training.features import stack_features
 from ..training.folds import Fold
+from ..training.heads import logits_of
 from ..training.meta import MetaTraining, episode_counts, summarise
 from ..training.stages import Compute
 
@@ -102,6 +102,6 @@ def as_model(training: MetaTraining, compute: Compute | None = None) -> Model:
             stack_features([frozen.of_points(block.numpy()) for block in blocks])
             for blocks in (support.flatten(0, 1), query)
         ]
-        return head(to_device(head.prepare(Task(features[0], mask, features[1]))))
+        return logits_of(head, Task(features[0], mask, features[1]))
 
     return model

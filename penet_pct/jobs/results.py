@@ -20,6 +20,7 @@ from ..core.files import read_json
 from .definitions import Sweep, input_name, is_among, label, read_sweep
 from .intervals import Scored
 from .notebooks import ExperimentNotebook, shipped
+from ..training.settings import completed, flattened
 
 # %% ../../nbs/jobs/results.ipynb #b78e59a2
 SWEEP_FILE = "sweep.json"
@@ -108,8 +109,10 @@ class Results:
             parameters = ExperimentNotebook.open(self.sweep.experiment).parameters
             usual = {name: value for name, (value, _) in parameters.items()} | usual
         skipped = {*_NO_SETTINGS, *self.sweep.varied(), *self.sweep.seeded}
-        known = {name: value for name, value in self.shared().items() if usual.get(name) is not None}
-        return {name: value for name, value in known.items() if not (name in skipped or is_among(value, [usual[name]]))}
+        known = {name: value for name, value in self.shared().items() if usual.get(name) is not None or "." in name}
+        return {
+            name: value for name, value in known.items() if not (name in skipped or is_among(value, [usual.get(name)]))
+        }
 
 # %% ../../nbs/jobs/results.ipynb #5b331899
 def _labels(sweep: Sweep, inputs: Mapping[str, str], run: FinishedRun) -> dict[str, str] | None:
@@ -213,7 +216,7 @@ def finished_runs(folder: Path) -> list[FinishedRun]:
                 raise UserError(
                     f"The run in {path.parent} is of an unknown format: upgrade penet_pct, or move it away."
                 )
-            runs.append(FinishedRun(path.parent, config, metrics))
+            runs.append(FinishedRun(path.parent, flattened(completed(config)), metrics))
     return runs
 
 

@@ -31,6 +31,7 @@ from .results import SWEEP_FILE, stored_sweep
 from .run import Run
 from .slurm import Cluster, on_slurm
 from ..training.runs import refuse_other_run
+from ..training.settings import flattened
 
 # %% ../../nbs/jobs/sweep.ipynb #79217d6e
 def _choices(sweep: Sweep, axis: str, given: Any) -> dict[str, dict[str, Any]]:
@@ -72,7 +73,8 @@ def cells(sweep: Sweep, out: Path, given: Mapping[str, Any]) -> list[Run]:
     notebook, fixed, inputs = ExperimentNotebook.open(sweep.experiment), _fixed(sweep, given), sweep.files(given)
     known = dict.fromkeys([*sweep.axes, *sweep.inputs, *notebook.parameters])
     for name in {*given, *(name for claim in sweep.claims for name in claim.where)} - known.keys():
-        raise unknown("parameter", name, known)
+        if name.partition(".")[0] not in notebook.parameters:
+            raise unknown("parameter", name, known)
     axes = sorted(sweep.axes, key=lambda axis: (axis != "seed", axis != "fold"))
     runs: dict[str, Run] = {}
     for chosen in product(*(_choices(sweep, axis, given.get(axis)).items() for axis in axes)):
@@ -81,7 +83,7 @@ def cells(sweep: Sweep, out: Path, given: Mapping[str, Any]) -> list[Run]:
             continue
         values = fixed | {name: inputs.get(input_name(value), value) for name, value in values.items()}
         values = dict.fromkeys(sweep.seeded, values.get("seed")) | values
-        typed = dict(notebook.resolve(out, values))  # so that "0.50" and 0.5 name one folder
+        typed = flattened(dict(notebook.resolve(out, values)))  # so that "0.50" and 0.5 name one folder
         texts = {axis: text for axis, (text, _) in zip(axes, chosen)}
         labels = {axis: label(typed[axis]) if isinstance(of, list) else texts[axis] for axis, of in sweep.axes.items()}
         run = Run(notebook, out / _folder_name(labels), values)
@@ -103,7 +105,7 @@ def _refuse_other_results(name: str, sweep: Sweep, out: Path, given: Mapping[str
     for run in runs:
         refuse_other_run(run.config)
     for folder in finished - {run.folder for run in runs}:
-        stored = read_json(folder / "config.json")
+        stored = flattened(read_json(folder / "config.json"))
         values = dict.fromkeys(sweep.seeded, stored.get("seed")) | _fixed(sweep, given)
         own = {setting: stored[setting] for setting in sweep.varied() if setting in stored}
         refuse_other_run(runs[0].notebook.resolve(folder, values | own))

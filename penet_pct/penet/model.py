@@ -34,7 +34,6 @@ class PENet(Head):
         self.pam = PAM(config)
         self.log_sharpness = torch.nn.Parameter(torch.zeros(()))
 
-    @torch.no_grad()
     def prepare(self, task: Task) -> Task:
         def stream(support: Tensor, query: Tensor, xyz: Tensor, shares: Tensor) -> Stream:
             prototypes = prototype_set(support, xyz, shares, self.config.seeds)

@@ -19,7 +19,9 @@ from .task import HeadConfig
 
 # %% ../../nbs/penet/pam.ipynb #1ab3b570
 def quantiles(features: Tensor, count: int) -> Tensor:
-    """Frozen features (B, n, D) -> (B, D, count): each channel's values, sorted and averaged in equal runs."""
+    """Features (B, n, D) -> (B, D, count): each channel's values, sorted and averaged in equal runs."""
+    if features.requires_grad:
+        return F.adaptive_avg_pool1d(features.mT.sort().values, count)
     channels = torch.stack([block.T.contiguous() for block in features.cpu()])
     channels.numpy().sort()  # NumPy's vectorised sort is many times faster than PyTorch's
     return F.adaptive_avg_pool1d(channels, count).to(features.device)
@@ -36,7 +38,8 @@ def profiles(
     query: Tensor, support: Tensor, n_way: int, config: HeadConfig, cache: BlockCache | None = None
 ) -> Profiles:
     """From features (Q, n, D) and (N·K, n, D). A `cache` saves sorting a block twice, and changes no result."""
-    describe = quantiles if cache is None else partial(cache.apply, quantiles)
+    frozen = not (query.requires_grad or support.requires_grad)
+    describe = partial(cache.apply, quantiles) if cache and frozen else quantiles
     query, support = (x.mT if config.literal else describe(x, config.quantiles) for x in (query, support))
     classes = support.unflatten(0, (n_way, -1)).mean(1)
     return Profiles(query, torch.cat([classes.mean(0, keepdim=True), classes]))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from ..core.config import Config
@@ -25,6 +25,12 @@ class Features(NamedTuple):
     members: Tensor  # (B, S, patch size): the points of each patch
     centres: Tensor  # (B, S, 3)
     context: Tensor  # (B, n, C): descriptors that see the whole scene
+    attributes: Tensor = torch.empty(0)  # (B, n, a): colour or intensity, as the data set has them
+
+    @property
+    def points(self) -> Tensor:
+        """(B, n, 3 + a + 3): the raw blocks, as the intrinsic learner takes them."""
+        return torch.cat([self.xyz, self.attributes, self.xyz / self.xyz.amax(1, keepdim=True).clamp_min(1e-6)], -1)
 
 
 class Task(NamedTuple):
@@ -46,6 +52,7 @@ class HeadConfig(Config):
     """The sizes of the features, and PENet's switches."""
 
     width: PositiveInt = 384  # D
+    points: PositiveInt = 2048  # n
     dl: bool = True  # use the diffusion learner
     pam: bool = True
     pcm: bool = True
@@ -56,7 +63,8 @@ class HeadConfig(Config):
     seeds: PositiveInt = 100  # ProtoGen's clusters a class
     quantiles: PositiveInt = 16
     channel_specific: float = Field(default=1.0, ge=0, le=1)  # how freely weights may tell channels apart
-    literal: tuple[int, int] | None = None  # (n, S): PAM as printed, for the audit
+    literal: tuple[int, int] | None = None  # (n, S): PAM as printed, which can read the order of the points
+    own: dict[str, Any] = {}  # values for the head's own parameters
 
 # %% ../../nbs/penet/task.ipynb #ceb68cb1
 class Head(nn.Module):
@@ -64,13 +72,16 @@ class Head(nn.Module):
 
     streams: tuple[str, ...] = ("intrinsic",)  # which of intrinsic, diffusion and context to compute
     learns_base = False  # if true, `loss` is told which points (N·K + Q, n) are of any base class, not the answer
+    trains_learner = False  # if true, meta-training goes on training a copy of the intrinsic learner, `self.learner`
+    learner_pace: PositiveFloat = 0.1  # that copy's learning rate, as a share of the head's
 
     def __init__(self, config: HeadConfig) -> None:
         super().__init__()
         self.config = config
+        vars(self).update(config.own)
 
     def prepare(self, task: Task) -> Task:
-        """Work that needs no weights, done on the CPU while the task is loaded."""
+        """Work that needs no weights, done on the CPU while the task is loaded, or in the step if `trains_learner`."""
         return task
 
     def forward(self, task: Task) -> Tensor:

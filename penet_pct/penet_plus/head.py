@@ -9,6 +9,7 @@ __all__ = ['COLUMNS', 'BaseDetector', 'PENetPlus']
 import numpy as np
 import torch
 import torch.nn.functional as F
+from pydantic import NonNegativeInt
 from torch import Tensor, nn
 
 from ..penet.task import Head, HeadConfig, Task
@@ -43,11 +44,11 @@ class BaseDetector(nn.Module):
 
 # %% ../../nbs/penet_plus/head.ipynb #a4ce6434
 class PENetPlus(Head):
-    """Subclass it and change a number to ablate a part."""
+    """To ablate a part, set `head.rounds` or `head.base_weight` to 0."""
 
     streams = ("context",)
     learns_base = True  # `loss` is told which points are of a base class, and not the episode's answer
-    rounds = 2  # of self-training
+    rounds: NonNegativeInt = 2  # of self-training
     base_weight = 1.5
 
     def __init__(self, config: HeadConfig) -> None:

@@ -7,21 +7,25 @@ __all__ = ['FewShot']
 
 # %% ../../nbs/training/few_shot.ipynb #3b69d9ce
 from functools import cached_property
-from math import comb
+from math import ceil, comb
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from ..backbones.checkpoints import read_backbone
 from ..core.config import like
+from ..core.errors import UserError
+from ..core.files import read_json
 from ..data.episodes import Leaks
 from ..penet.presets import PRESETS
 from ..penet.task import HeadConfig
 from .diffusion import DiffusionTraining
 from .features import ImportedEncoder
+from .heads import head_class, own_parameters
+from .intrinsic import IntrinsicTraining
 from .loop import Schedule
-from .meta import EpisodeScoring, MetaTraining, head_class
+from .meta import EpisodeScoring, MetaTraining, Precision
 from .pretraining import PretrainDiffusion, PretrainIntrinsic, diffusion_stage
 from .runs import Experiment
 from .stages import Stage
@@ -30,7 +34,10 @@ from .stages import Stage
 class FewShot(PretrainIntrinsic):
     """The parameters of `few_shot`."""
 
-    method: str = Field(default="penet", description="penet, protonet, penet_plus, or your own as module:Class")
+    method: str = Field(
+        default="penet", description="penet, protonet, penet_plus, a baseline, or your own as module:Class"
+    )
+    head: dict[str, Any] = Field(default={}, description="the method's own parameters: -p head.NAME VALUE")
     n_way: int = Field(default=2, gt=0, description="classes in an episode")
     k_shot: int = Field(default=1, gt=0, description="support blocks for each")
     dl: bool = like(HeadConfig, "dl", "use the diffusion learner")
@@ -41,20 +48,35 @@ class FewShot(PretrainIntrinsic):
     iterations: int = like(HeadConfig, "iterations", "PAM's M")
     calibration_weight: float = like(HeadConfig, "calibration_weight", "PCM's lambda")
     channel_specific: float = like(HeadConfig, "channel_specific", "0 to 1: how freely weights may tell channels apart")
+    literal: bool = Field(default=False, description="PAM as printed, which can read the order of the points")
+    intrinsic_weights: str = Field(default="", description="a run's intrinsic.safetensors, in place of pre-training")
     mask_ratio: float = like(PretrainDiffusion, "mask_ratio")
     pretrain_data: str = Field(default="", description="a folder of shapes for that; empty for the built-in ones")
     diffusion_weights: str = Field(default="", description="or a pre-trained Transformer's file")
     diffusion_steps: int = like(PretrainDiffusion, "diffusion_steps")
     learner_seed: int = like(Experiment, "seed", "of the two learners, so that runs with other seeds share them")
     meta_steps: int = Field(ge=0, description="training episodes")
+    learning_rate: float = Field(default=0, ge=0, description="of meta-training; 0 for the preset's")
+    batch: int = Field(default=1, gt=0, description="episodes in a step of meta-training, in each process")
+    precision: Precision = Field(default="auto", description="of meta-training: auto (bfloat16 on a GPU) or float32")
     draws: int = Field(gt=0, description="augmented variants of each block in meta-training")
     test_episodes: int = Field(gt=0, description="for each combination of novel classes")
+    episode_seed: int = like(Experiment, "seed", "of the test's episodes, so that runs with other seeds share them")
+    episodes: str = Field(default="", description="or a run's episodes.json, to be tested on those")
+
+    @field_validator("head")
+    @classmethod
+    def _typed(cls, given: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
+        own = own_parameters(head_class(info.data["method"]), given) if "method" in info.data else given
+        return {name: own[name] for name in sorted(given)}
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         head_class(self.method)
         if self.pretrain_data and self.diffusion_weights:
             raise ValueError("Give pretrain_data or diffusion_weights, not both.")
+        if self.diffusion_weights and self.mask_ratio != type(self).model_fields["mask_ratio"].default:
+            raise ValueError("mask_ratio sets the pre-training that diffusion_weights replaces: leave one of them out.")
         return self
 
     @cached_property
@@ -70,43 +92,84 @@ class FewShot(PretrainIntrinsic):
         model = model.model_copy(update={"transformer": found.config})
         return ImportedEncoder(data=str(Path(self.diffusion_weights).absolute()), model=model)
 
-    def head_config(self, **changes: Any) -> HeadConfig:
-        return HeadConfig.of(self, **{"width": self.diffusion.model.transformer.width} | changes)
+    def intrinsic(self, seed: int, width: int | None = None) -> IntrinsicTraining:
+        weights = self.intrinsic_weights and str(Path(self.intrinsic_weights).absolute())
+        return super().intrinsic(seed, width).model_copy(update={"weights": weights})
 
-    def stages(self, method: str, leaks: Leaks, **changes: Any) -> EpisodeScoring:
-        """The last stage, which holds the others, for a method under some leaks."""
-        head, sizes = self.head_config(**changes), PRESETS[self.preset]
-        if method == "protonet":  # it has none of the switches, so all its runs share one stage
-            head = HeadConfig(width=head.width)
+    def head_config(self, **changes: Any) -> HeadConfig:
+        kind, model = head_class(self.method), self.diffusion.model
+        own = own_parameters(kind, {})
+        own |= {name: value for name, value in PRESETS[self.preset].heads.items() if name in own} | self.head
+        literal = (self.points, model.patches) if self.literal else None
+        if self.method == "protonet":  # it has none of the switches, so all its runs share one stage
+            return HeadConfig.parse({"width": model.transformer.width, "own": own} | changes)
+        return HeadConfig.of(self, **{"width": model.transformer.width, "literal": literal, "own": own} | changes)
+
+    def schedule(self) -> Schedule:
+        """Meta-training's. It is counted in episodes, so a larger batch or more processes take fewer steps."""
+        values, at_once = PRESETS[self.preset].meta_schedule, self.batch * self.processes
+        values = values | ({"learning_rate": self.learning_rate} if self.learning_rate else {})
+        values |= {"halve_every": ceil(values["halve_every"] / at_once)} if "halve_every" in values else {}
+        return Schedule(steps=ceil(self.meta_steps / at_once), **values)
+
+    def stages(self, leaks: Leaks) -> EpisodeScoring:
+        """The last stage, which holds the others, under some leaks."""
+        head = self.head_config()
+        model = head_class(self.method)(head)
+        if model.trains_learner and "intrinsic" not in model.streams:
+            raise UserError(f"{self.method} does not use the intrinsic learner, so leave head.trains_learner off.")
         training = MetaTraining.of(
             self,
             intrinsic=self.intrinsic(self.learner_seed, head.width),
-            diffusion=self.diffusion if "diffusion" in head_class(method)(head).streams else None,
-            method=method,
+            diffusion=self.diffusion if "diffusion" in model.streams else None,
             head=head,
             leaks=leaks,
-            both_ways=sizes.both_ways,
-            schedule=Schedule(steps=self.meta_steps, **sizes.meta_schedule),
+            both_ways=PRESETS[self.preset].both_ways,
+            schedule=self.schedule(),
         )
-        return EpisodeScoring(training=training, each=self.test_episodes)
+        listed = self.episodes and str(Path(self.episodes).absolute())
+        return EpisodeScoring(training=training, each=self.test_episodes, seed=self.episode_seed, data=listed)
 
     @cached_property
     def scoring(self) -> EpisodeScoring:
-        return self.stages(self.method, Leaks.under(self.protocol))
+        return self.stages(Leaks.under(self.protocol))
 
     @property
     def training(self) -> MetaTraining:
         return self.scoring.training
 
+    def _check_intrinsic_weights(self) -> None:
+        """A learner of another fold knows this one's novel classes. Its run's settings tell, if they lie beside it."""
+        self.training.intrinsic.imported()
+        path = Path(self.intrinsic_weights).with_name("config.json")
+        stored = read_json(path) if path.exists() else {}
+        for name in ("fold", "held_out", "protocol", "neighbors"):
+            if isinstance(stored, dict) and stored.get(name, value := getattr(self, name)) != value:
+                raise UserError(
+                    f"{self.intrinsic_weights} was trained with {name} {stored[name]!r}, not {value!r}, so it would"
+                    " not be a fair test: give a learner that was trained with this run's settings."
+                )
+
     def check(self) -> None:
         training = self.training
-        training.test_episodes(self.seed)[0]
+        if training.diffusion and self.preset == "paper" and not (self.pretrain_data or self.diffusion_weights):
+            raise UserError(
+                "The paper pre-trains its diffusion learner on real shapes: add -p pretrain_data SHAPENET_FOLDER, or"
+                " -p diffusion_weights FILE."
+            )
+        if self.intrinsic_weights:
+            self._check_intrinsic_weights()
+        self.scoring.listed if self.episodes else self.scoring.episodes[0]
         if list(training.model().parameters()):
             training.training_episodes()[0]
         training.key()  # opens the shapes
 
+    def code(self) -> list[str]:
+        return [*super().code(), *self.training.code()]
+
     def outputs(self) -> list[str]:
-        return ["intrinsic.safetensors", "encoder.safetensors", "head.safetensors", "episodes.json", "prototypes.npz"]
+        weights = [f"{name}.safetensors" for name in ("intrinsic", "encoder", "head")]
+        return [*weights, "head.json", "episodes.json", "prototypes.npz"]
 
     def shared_stages(self) -> list[Stage]:
         return self.training.needs()

@@ -10,6 +10,7 @@ from functools import cached_property
 
 from pydantic import Field, PositiveInt
 
+from ..context.scale import find_voxel
 from ..core.config import Config, Preset
 from ..core.errors import UserError, unknown
 from ..core.files import digest
@@ -68,9 +69,14 @@ class Fold(Config):
     def scored_split(self) -> str:
         return "train" if self.held_out else "test"
 
+    @cached_property
+    def voxel(self) -> float:
+        """The scale of the context: one for all scenes, or support and query would not compare."""
+        return find_voxel(self.blocks.dataset.split("train")[0].load().xyz)
+
     def blocks_key(self) -> str:
         """A hash of all that decides the points of a draw."""
-        return digest([self.blocks.dataset.fingerprint, self.blocks.size, self.min_points, self.points])
+        return self.blocks.key
 
     def key(self) -> str:
         """The same, with the split of the classes."""

@@ -14,6 +14,7 @@ import numpy as np
 from pydantic import Field
 
 from ..core.config import Preset, like
+from ..core.errors import UserError
 from ..data.episodes import Protocol
 from ..penet.diffusion import DiffusionConfig
 from ..penet.presets import PRESETS
@@ -104,6 +105,13 @@ class PretrainDiffusion(PENetExperiment):
         return diffusion_stage(
             self.preset, self.seed, model, self.diffusion_steps, dataset=self.dataset, data=self.data
         )
+
+    def check(self) -> None:
+        if self.preset == "paper" and self.dataset == "folder" and not self.data:
+            raise UserError(
+                "The paper pre-trains on real shapes: add -p data SHAPENET_FOLDER, or -p dataset shapes for our toy ones."
+            )
+        super().check()
 
     def shared_stages(self) -> list[Stage]:
         return [self.stage]

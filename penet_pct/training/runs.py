@@ -10,19 +10,24 @@ __all__ = ['RUN_FORMAT', 'Settings', 'Experiment', 'run_settings', 'refuse_other
 import ast
 import platform
 import shutil
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+import torch
 from pydantic import Field, model_validator
 
 from ..core.config import Config, Preset, known_preset
-from ..core.errors import UserError
+from ..core.errors import UserError, unknown
 from ..core.files import read_json, write_json
 from ..core.locks import hold, let_go
 from ..core.ownership import RECORDS, Output
+from ..core.source import defining_modules, source_hash
+from .devices import device
+from .settings import completed
 from .stages import Compute, Stage
 
 # %% ../../nbs/training/runs.ipynb #46403e58
@@ -55,8 +60,23 @@ class Experiment(Config):
 
     @classmethod
     def resolve(cls, values: Mapping[str, Any]) -> Self:
-        """Checked settings from a user's values; a bad one raises a one-line `UserError`."""
-        return cls.parse(values)
+        """Checked settings from a user's values, in which `head.keep` stands for an entry of the setting `head`."""
+        nested = {name: value for name, value in values.items() if "." not in name}
+        for name in values.keys() - nested.keys():
+            group, _, entry = name.partition(".")
+            if group not in cls.model_fields or not isinstance(cls.model_fields[group].default, dict):
+                raise unknown("parameter", name, cls.model_fields)
+            if isinstance(entries := nested.get(group) or {}, dict):
+                nested[group] = entries | {entry: values[name]}
+        return cls.parse(nested)
+
+    def model_dump(self, *, include: Any = None, **options: Any) -> dict[str, Any]:
+        """To `include` an entry, such as `head.keep`, is to include its setting."""
+        return super().model_dump(include=include and {name.partition(".")[0] for name in include}, **options)
+
+    def code(self) -> list[str]:
+        """The modules whose source decides the results, besides those that they import."""
+        return defining_modules(type(self))
 
     def check(self) -> None:
         """Refuse settings that do not suit the data, before any training starts."""
@@ -97,6 +117,7 @@ def refuse_other_run(config: Experiment) -> None:
     if not isinstance(stored, dict) or "experiment" not in stored:
         raise UserError(f"{out} holds a config.json that is not a run's: choose another out.")
     if (out / "metrics.json").exists():
+        stored = completed(stored)
         for name, value in run_settings(config).items():
             if name not in ("out", "launcher", "tensorboard") and stored.get(name, value) != value:
                 raise UserError(
@@ -150,6 +171,7 @@ def _parameter_names(namespace: Mapping[str, Any]) -> list[str]:
 
 
 Settings = TypeVar("Settings", bound=Experiment)
+_started: dict[str, float] = {}  # by the run's folder
 
 # %% ../../nbs/training/runs.ipynb #853202ab
 def start_run(experiment: type[Settings], namespace: Mapping[str, Any]) -> Settings:
@@ -159,6 +181,7 @@ def start_run(experiment: type[Settings], namespace: Mapping[str, Any]) -> Setti
     if not config.out:
         raise UserError("out is empty: give the run's folder.")
     hold(config.out)
+    _started[config.out] = time.monotonic()
     try:
         refuse_other_run(config)
         for name in ["metrics.json", *config.outputs()]:
@@ -182,6 +205,12 @@ def finish_run(config: Experiment, metrics: Mapping[str, Any]) -> None:
     """Write the results, which marks the run as finished."""
     versions = {name: version(name) for name in ("penet_pct", "torch", "numpy", "numba", "accelerate")}
     versions["python"] = platform.python_version()
+    started = _started.pop(config.out, None)
+    origin = {
+        "device": torch.cuda.get_device_name() if device().type == "cuda" else f"{device().type}, {platform.machine()}",
+        "seconds": started and round(time.monotonic() - started, 1),
+        "source": source_hash(config.code()),
+    }
     with run_output(config.out, "metrics.json").writing() as draft:
-        write_json(draft, {"format": RUN_FORMAT, **metrics, "seed": config.seed, "versions": versions})
+        write_json(draft, {"format": RUN_FORMAT, **origin, **metrics, "seed": config.seed, "versions": versions})
     let_go()

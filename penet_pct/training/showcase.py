@@ -17,6 +17,7 @@ from ..core.files import read_json
 from ..penet.model import PENet
 from .devices import to_device
 from .few_shot import FewShot
+from .heads import logits_of
 from .loop import History
 from .runs import run_output
 
@@ -29,6 +30,10 @@ def describe_run(config: FewShot, scores: Mapping[str, Any]) -> str:
         f"{config.n_way}-way {config.k_shot}-shot, {config.protocol} protocol, {config.preset} preset, {len(scores['units']['union'])} episodes",
         f"Data: {scenes.name} ({'synthetic' if scenes.synthetic else 'real'} scenes), in blocks of {config.source.blocks.size:g} m",
     ]
+    if config.head:
+        lines.append(f"Head: {', '.join(f'{name} {value}' for name, value in config.head.items())}")
+    if config.intrinsic_weights:
+        lines.append(f"Intrinsic learner: read from {config.intrinsic_weights}")
     if config.training.diffusion and config.diffusion_weights:
         lines.append(f"Diffusion learner: read from {config.diffusion_weights}")
     elif config.training.diffusion:
@@ -58,9 +63,9 @@ def trained_files(config: FewShot) -> tuple[dict[str, History], list[Path]]:
 def episode_panels(config: FewShot, index: int = 0) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     """Support, truth and prediction for each class of a test episode, in the data set's labels."""
     training = config.training
-    episode, head = training.test_episodes(config.seed)[index], training.trained(config.compute)
+    episode, head = config.scoring.listed[index], training.trained(config.compute)
     task, truth = training.frozen(config.compute).task(episode)
-    predicted = head(to_device(head.prepare(task))).argmax(-1).cpu()
+    predicted = logits_of(head, task).argmax(-1).cpu()
     labels, panels = np.array([-1, *episode.classes]), {}
     for row, label in enumerate(episode.classes):
         support, query = task.support.xyz[row * config.k_shot].numpy(), task.query.xyz[row].numpy()
@@ -79,7 +84,7 @@ def save_prototypes(config: FewShot, path: Path) -> None:
     training = config.training
     if not isinstance(head := training.trained(config.compute), PENet):
         return
-    task, labels = training.frozen(config.compute).task(training.test_episodes(config.seed)[0])
+    task, labels = training.frozen(config.compute).task(config.scoring.listed[0])
     task = to_device(head.prepare(task))
     steps = head.assimilate(task)
     arrays = {
