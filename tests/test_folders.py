@@ -81,7 +81,7 @@ def test_only_fields_that_vary_in_every_tile_are_used(tmp_path):
     assert [scene.load().attributes.shape for scene in dataset.scenes] == [(600, 1), (600, 1), (1, 1)]
 
 
-@pytest.mark.parametrize("step", ["read_scene", "class_index"])
+@pytest.mark.parametrize("step", ["read_scene", "array_hash"])
 def test_an_interrupted_preparation_resumes(tmp_path, monkeypatch, step):
     from penet_pct.data import prepare
 

@@ -174,7 +174,7 @@ def test_training_ignores_order_and_offset_and_finds_its_classes(scan, tmp_path)
     for name, cloud in [("bare", bare), ("moved", moved)]:
         write_cloud(tmp_path / name / "scan.ply", cloud)
         settings = train(tmp_path / name, tmp_path / f"{name}-model", steps=2, unlabelled=[0]).settings
-        assert settings.classes == {"22": [22], "55": [55], "66": [66]} and not settings.fields
+        assert settings.classes == {"22": [22], "55": [55], "66": [66]} and settings.fields == settings.ignored
     assert same_weights(tmp_path / "bare-model", tmp_path / "moved-model")
 
 

@@ -103,7 +103,7 @@ def _voxel_table(xyz: np.ndarray, attribute: np.ndarray, ends: np.ndarray, size:
     neighbors, table = knn(xyz, xyz, min(NEIGHBORS, len(xyz))), np.empty((len(xyz), len(DESCRIPTORS)), np.float32)
     shape = local_shape(xyz, neighbors)
     in_ranges(lambda start, stop: _shape_columns(xyz, attribute, neighbors, shape, start, stop, table), len(xyz), 8192)
-    ends[table[:, 5] > max(16 * size, 4 * np.median(table[:, 5]))] = np.inf, -np.inf  # a lone echo is no extreme
+    ends[table[:, 5] > max(16 * size, 4 * float(np.median(table[:, 5])))] = np.inf, -np.inf  # a lone echo is no extreme
     table[:, 9:] = _window_heights(np.floor(xyz[:, :2] / size), ends)
     return table
 

@@ -13,11 +13,14 @@ from ..core.parallel import kernel
 
 # %% ../../nbs/context/raster.ipynb #c2c53ff6
 @kernel
-def _lowest_rows(index: np.ndarray, z: np.ndarray, chosen: np.ndarray, size: int) -> np.ndarray:
-    rows = np.full(size, -1)
-    for i in range(len(index)):
-        if chosen[i] and (rows[index[i]] < 0 or z[i] < z[rows[index[i]]]):
-            rows[index[i]] = i
+def _lowest_rows(index: np.ndarray, place: np.ndarray, z: np.ndarray, chosen: np.ndarray, size: int) -> np.ndarray:
+    """Ties go by x and then y, so that the order of the rows does not matter."""
+    rows, low = np.full(size, -1), np.full(size, np.inf)
+    for i, column in enumerate(index):
+        if chosen[i] and z[i] <= low[column]:
+            best = rows[column]
+            if z[i] < low[column] or (place[0, i], place[1, i]) < (place[0, best], place[1, best]):
+                rows[column], low[column] = i, z[i]
     return rows
 
 # %% ../../nbs/context/raster.ipynb #51af8a04
@@ -33,7 +36,7 @@ class Raster:
 
     def lowest_rows(self, z: np.ndarray, chosen: np.ndarray) -> np.ndarray:
         """The raster of the row of each column's lowest `chosen` point; -1 where it has none."""
-        return _lowest_rows(self.index, z, chosen, self.shape[0] * self.shape[1]).reshape(self.shape)
+        return _lowest_rows(self.index, self.place, z, chosen, self.shape[0] * self.shape[1]).reshape(self.shape)
 
     def highest(self, values: np.ndarray) -> np.ndarray:
         """The raster of each column's largest value; -inf where it has no point."""

@@ -18,6 +18,7 @@ from ..context.survey import HIGH, LOW
 from ..core.errors import UserError
 from ..core.files import digest, fingerprint
 from ..core.ownership import Output
+from ..core.parallel import one_ahead
 from ..core.progress import progress
 from ..data.cloud import NOISE
 from ..data.io import LAS, files_of, unlabelled_codes, write_labelled
@@ -32,6 +33,7 @@ class Labeller(Protocol):
     classes: dict[str, list[int]]  # a class is written as its first code
     fields: list[str]  # the attributes that it reads
     optional: list[str]  # those of them that a scan may lack
+    anchored: bool  # whether its grid starts at a landmark; that of a model from 0.2.0 starts at the scan's corner
     voxel: float  # in metres
     margin: float  # how far around a point it looks, in metres
     seen: Seen | None  # the kind of scan that it learnt from
@@ -115,7 +117,7 @@ def label_batch(labeller: Labeller, tiling: Tiling, batch: Batch, options: Optio
     ends, size = np.cumsum(sizes), sum(sizes)
     height = np.full(size if options.height else 0, np.nan, np.float32)
     labels = Labels(np.full(size, -1, np.int32), np.zeros(size, np.float32), np.zeros(size, np.int8), height)
-    for piece in progress(tiling.pieces(batch), "Tiles"):
+    for piece in progress(one_ahead(tiling.pieces(batch)), "Tiles"):
         labels.noise[piece.rows] = piece.found.noise
         if options.height:
             labels.height[piece.rows] = piece.found.height

@@ -45,7 +45,7 @@ class MarkedLabeller:
     def __init__(self, model: Model, settings: Settings) -> None:
         self.model, self.settings, self.classes = model, settings, {str(code): [code] for code in settings.codes}
         self.fields, self.voxel, self.seen = settings.fields, settings.voxel, settings.seen
-        self.margin, self.optional = MARGIN * settings.voxel, list[str]()
+        self.margin, self.optional, self.anchored = MARGIN * settings.voxel, list[str](), False
         self.arrays = {**model.learner, **model.classifier._asdict(), "components": model.components}
         self.identity = digest(
             [settings.model_dump(exclude={"seen"}), array_hash(*(self.arrays[name] for name in sorted(self.arrays)))]

@@ -89,7 +89,7 @@ class NetworkLabeller(Segmenter):
         self.classes, self.fields, self.seen = settings.classes, settings.fields, settings.seen
         self.optional, self.temperature = settings.optional, settings.temperature
         self.shown = np.array([name not in settings.ignored for name in self.fields])
-        self.voxel = settings.plan.cropping.voxel
+        self.voxel, self.anchored = settings.plan.cropping.voxel, settings.plan.cropping.heights
         content = array_hash(*(stored.arrays[name] for name in sorted(stored.arrays)))
         self.identity = digest([stored.settings, list(self.classes), content])
 

@@ -20,6 +20,7 @@ from ..core.progress import progress
 from ..data.attributes import Scale, attribute_reader, colour_scale, intensity_scale, return_scale
 from ..data.cloud import COLOUR, Cloud
 from ..geometry import tiles
+from ..geometry.hashing import landmark
 from .scans import Recent, Scan, Scans
 from .sites import Outline, batches, find_sites
 
@@ -117,6 +118,7 @@ class Tiling:
     voxel: float
     margin: float
     given: Callable[[Scan], np.ndarray]  # each point's marked or kept code, or -1
+    anchored: bool = False  # whether the grid starts at a landmark, or else at the corner
     _origins: dict[Outline, np.ndarray] = field(default_factory=dict)
     _spacings: dict[Outline, float] = field(default_factory=dict)
     _last: dict[Batch, list[Piece]] = field(default_factory=dict)  # `label` learns from a batch, then labels it
@@ -160,11 +162,13 @@ class Tiling:
         return self._spacings[site[0]]
 
     def _origin(self, site: list[Outline]) -> np.ndarray:
-        """The corner of the clean points, so that noise does not move the grid. A large site's first tiles will do."""
+        """A landmark, or the corner of the clean points, so that noise does not move the grid. A large site's first tiles will do."""
         if site[0] not in self._origins:
             self._last.clear()
             first = next(batch for batch in self.batches if batch.site is site)
             cloud, head = self._joined(first), list[Piece]()
+            if self.anchored:
+                return self._origins.setdefault(site[0], landmark(cloud.xyz))
             rough = tiles.corner(cloud.xyz)
             for piece in self._cut(first, cloud, rough):
                 head.append(piece)

@@ -79,5 +79,9 @@ def predict(
             largest = max(batch.site, key=lambda each: each.size)
             if not reading.units and len(largest.sample) >= 500:
                 check_kind(str(largest.path), largest.footprint, labeller.seen, labeller.voxel, largest.declared)
-        tiling = Tiling(reader, batches, labeller.fields, labeller.voxel, labeller.margin, options.kept)
+        spacing = np.median([each.footprint.spacing for batch in batches for each in batch.files])
+        margin = labeller.margin * float(
+            np.clip(spacing / labeller.voxel, 1, 4)
+        )  # a crop of sparse points reaches further
+        tiling = Tiling(reader, batches, labeller.fields, labeller.voxel, margin, options.kept, labeller.anchored)
         return label_scans(labeller, tiling, plan, options, skip_finished=is_folder(Path(out)))
