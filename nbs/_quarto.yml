@@ -70,6 +70,7 @@ website:
           - {section: data, contents: "data/**"}
           - {section: backbones, contents: "backbones/**"}
           - {section: penet, contents: "penet/**"}
+          - {section: baselines, contents: "baselines/**"}
           - {section: penet_plus, contents: "penet_plus/**"}
           - {section: pct_prompt, contents: "pct_prompt/**"}
           - {section: training, contents: "training/**"}

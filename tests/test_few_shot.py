@@ -49,7 +49,8 @@ def test_episodes_score_the_same_on_threads(method, monkeypatch):
     for threads in "13":
         monkeypatch.setenv("OMP_NUM_THREADS", threads)
         episodes, classes = training.test_episodes(0), training.intrinsic.data.scored
-        counts.append(count_episodes(training.trained(), training.frozen(), episodes, 12, classes))
+        count = 4 if "baselines." in METHODS[method] else 12  # those are slower
+        counts.append(count_episodes(training.trained(), training.frozen(), episodes, count, classes))
     assert counts[0].any() and np.array_equal(*counts)
 
 

@@ -57,7 +57,7 @@ class Sizes(NamedTuple):
     draws: int = 16  # ours: augmented variants of each block
     channel_specific: float = 1.0  # paper: the head's layers are ordinary ones
     both_ways: bool = False  # paper: features come from one view of a block
-    heads: dict[str, Any] = {}  # the baselines' papers: no head's own parameter differs from its default
+    heads: dict[str, Any] = {}  # values for whichever heads have such parameters; their defaults are as published
 
     # The test
     test_episodes: int = 100  # attMPTI: for each combination of novel classes
@@ -82,7 +82,7 @@ _LAPTOP = Sizes(
     draws=1,
     channel_specific=0.0,
     both_ways=True,
-    heads={"keep_features": True},
+    heads={"keep_features": True, "distance": "cosine"},
     test_episodes=40,
 )
 _SMOKE = _LAPTOP._replace(

@@ -53,6 +53,7 @@ class HeadConfig(Config):
 
     width: PositiveInt = 384  # D
     points: PositiveInt = 2048  # n
+    attributes: tuple[str, ...] = ()  # the names of the columns of `Features.attributes`
     dl: bool = True  # use the diffusion learner
     pam: bool = True
     pcm: bool = True
@@ -74,6 +75,7 @@ class Head(nn.Module):
     learns_base = False  # if true, `loss` is told which points (N·K + Q, n) are of any base class, not the answer
     trains_learner = False  # if true, meta-training goes on training a copy of the intrinsic learner, `self.learner`
     learner_pace: PositiveFloat = 0.1  # that copy's learning rate, as a share of the head's
+    slow_parts: tuple[str, ...] = ()  # other submodules that learn at that pace
 
     def __init__(self, config: HeadConfig) -> None:
         super().__init__()

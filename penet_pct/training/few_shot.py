@@ -35,7 +35,7 @@ class FewShot(PretrainIntrinsic):
     """The parameters of `few_shot`."""
 
     method: str = Field(
-        default="penet", description="penet, protonet, penet_plus, a baseline, or your own as module:Class"
+        default="penet", description="a name from the manual's Few-shot methods, or your own as module:Class"
     )
     head: dict[str, Any] = Field(default={}, description="the method's own parameters: -p head.NAME VALUE")
     n_way: int = Field(default=2, gt=0, description="classes in an episode")
@@ -114,7 +114,7 @@ class FewShot(PretrainIntrinsic):
 
     def stages(self, leaks: Leaks) -> EpisodeScoring:
         """The last stage, which holds the others, under some leaks."""
-        head = self.head_config()
+        head = self.head_config(attributes=self.source.blocks.dataset.attributes)
         model = head_class(self.method)(head)
         if model.trains_learner and "intrinsic" not in model.streams:
             raise UserError(f"{self.method} does not use the intrinsic learner, so leave head.trains_learner off.")

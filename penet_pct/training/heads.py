@@ -23,6 +23,10 @@ METHODS = {
     "penet": "penet_pct.penet.model:PENet",
     "protonet": "penet_pct.penet.baselines:ProtoNet",
     "penet_plus": "penet_pct.penet_plus.head:PENetPlus",
+    "protonet_finetuned": "penet_pct.baselines.finetuned:FineTunedProtoNet",
+    "attmpti": "penet_pct.baselines.attmpti:AttMPTI",
+    "qgpa": "penet_pct.baselines.qgpa:QGPA",
+    "seg_nn": "penet_pct.baselines.seg_nn:SegNN",
 }
 
 

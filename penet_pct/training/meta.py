@@ -14,7 +14,7 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..core.errors import UserError
 from ..core.files import digest, fingerprint, read_json, write_json
@@ -161,18 +161,18 @@ class MetaTraining(Stage):
         return TrainingSetup(head, batch_at, self._loss, self.schedule, workers)
 
     def _train(self, head: Head, folder: Path) -> History:
-        frozen = self._features(self.streams)
+        frozen, slow_parts = self._features(self.streams), head.slow_parts
         with torch.no_grad():  # a wrong answer is named here, before it fails somewhere in the loss
             logits_of(self.model().to(device()).eval(), frozen.task(self.training_episodes()[0])[0])
         if head.trains_learner:
-            head.learner = self.intrinsic.trained().requires_grad_()
-            slow_down(head.learner, head.learner_pace)
+            head.learner, slow_parts = self.intrinsic.trained().requires_grad_(), ("learner", *slow_parts)
             frozen = self._features([stream for stream in self.streams if stream != "intrinsic"])
+        slow = nn.ModuleList(part for name, part in head.named_children() if name in slow_parts)
+        slow_down(slow, head.learner_pace)
         validate = partial(self._novel_score, frozen) if self.leaks.selection else None
         setup = self.setup(head, frozen)
         history = setup.fit(folder, seed=self.seed, title="Meta-training", validate=validate, validations=10)
-        if head.trains_learner:
-            restore(head.get_submodule("learner"))
+        restore(slow)
         return history
 
     def run(self, folder: Path) -> None:
