@@ -2,18 +2,21 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test test-all lint notebooks export lab docs
+.PHONY: demo test test-ci test-all lint notebooks export lab docs
 
 demo: .venv/installed  ## run both methods on built-in scenes, and write runs/demo/report.html
 	$(BIN)/penet-pct demo --out runs/demo
 
 # Each worker gets one thread, and the notebooks a cache of their own.
-test test-all notebooks: export OMP_NUM_THREADS := 1
+test test-ci test-all notebooks: export OMP_NUM_THREADS := 1
 
 test: lint notebooks  ## every quick check
 	$(BIN)/pytest -q -n auto --dist worksteal -m "not slow"
 
-test-all: lint notebooks  ## the slow ones too
+test-ci: test  ## and an install, a killed sweep, and the accuracy on real scans
+	$(BIN)/pytest -q -n auto --dist worksteal -m ci
+
+test-all: lint notebooks  ## every slow one too
 	$(BIN)/pytest -q -n auto --dist worksteal
 
 lint: .venv/installed-dev
@@ -30,6 +33,7 @@ export: .venv/installed-dev  ## after editing a notebook: format it, clean it, a
 	$(BIN)/ruff format
 	$(BIN)/nbdev-clean
 	$(BIN)/nbdev-export
+	$(BIN)/python -c "from penet_pct.jobs.notebooks import write_parameters; write_parameters()"
 
 lab: .venv/installed  ## open the reading path in JupyterLab
 	$(BIN)/jupyter lab nbs/index.ipynb

@@ -35,15 +35,15 @@ def test_a_read_only_install_compiles_once(tmp_path):
         return subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
 
     package = shutil.copytree(ROOT / "penet_pct", tmp_path / "penet_pct", ignore=shutil.ignore_patterns("__pycache__"))
-    for path in (package / "geometry/__pycache__", tmp_path / "no home"):
+    for path in (package / "kernels/__pycache__", tmp_path / "no home"):
         path.touch()
-    module = package / "geometry/tree.py"
+    module = package / "kernels/kdtree.py"
     assert [call("home").stdout for _ in range(2)] == [f"{module} 0 1\n", f"{module} 1 0\n"]
     assert "set NUMBA_CACHE_DIR" in call("no home").stderr.splitlines()[-1]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", [pytest.param("wheel", marks=pytest.mark.ci), "git"])
 def test_an_installed_package_runs_demo_run_and_label(tmp_path, source):
     def call(*command):
         return subprocess.run(command, cwd=tmp_path, check=True, stdout=subprocess.PIPE, text=True).stdout
@@ -73,5 +73,7 @@ def test_an_installed_package_runs_demo_run_and_label(tmp_path, source):
     truth = cloud.labels.astype(int)
     cloud.fields["label"] = dab(cloud.xyz, truth, 3, 0).clip(0).astype(np.uint8)
     write_cloud(tmp_path / "marked.laz", cloud)
+    call(command, "predict", "airborne", "marked.laz", "--out", "classified.laz")
+    assert (read_cloud(tmp_path / "classified.laz").labels == truth)[truth == 2].mean() > 0.9
     call(command, "label", "marked.laz", "--out", "labelled.laz")
     assert np.mean(read_cloud(tmp_path / "labelled.laz").labels == truth) > 0.7

@@ -83,6 +83,7 @@ def test_every_cell_of_a_seed(cli, tmp_path, name):
 
 
 @pytest.mark.slow
+@pytest.mark.ci
 def test_a_sweep_killed_again_and_again_ends_as_one_left_alone(tmp_path):
     def start(name):
         command = [sys.executable, "-c", "from penet_pct.cli import main; main()", "sweep", "penet_iterations"]

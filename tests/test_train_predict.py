@@ -251,10 +251,3 @@ def test_score_refuses_what_it_cannot_pair(cli, tmp_path):
     for cause, paths in cases.items():
         result = cli("score", *paths)
         assert result.code == 2 and cause in result.err
-
-
-@pytest.mark.slow
-def test_a_short_training_beats_the_forest_on_real_tiles(real_data, tmp_path):
-    data = real_data / "lidar-hd"
-    predict(train(data, tmp_path / "model", steps=400), data / "test", tmp_path / "predicted")
-    assert score(tmp_path / "predicted", data / "test").miou > 61

@@ -34,7 +34,8 @@ def check_kind(name: str, scan: Footprint, seen: Seen | None, voxel: float, decl
     """Refuse a scan of another scale than the model's. If its unit is `declared`, it may be of any larger one."""
     if seen:
         sparser, taller = scan.spacing / seen.spacing[1], scan.relief > 2.3 * max(seen.relief[1], voxel)
-        larger = sparser > 16 or (sparser > 2 and taller)
+        towering = scan.relief > max(seen.relief[1], 50)  # few woods or towns are 50 m tall, but many are 50 feet
+        larger = sparser > 16 or (sparser > 2 and taller) or towering
         narrower, lower = scan.extent < seen.extent[0] / 2.3, scan.relief < seen.relief[0] / 2.3
         smaller = narrower and scan.spacing < seen.spacing[0] / (2 if lower else 6)
         known = f"points {seen.spacing[0]:.2g} m apart or more, and things up to {seen.relief[1]:.3g} m tall"
