@@ -22,6 +22,7 @@ _HOMES = {
     "label": "tools.label",
     "load_dataset": "training.factory",
     "load_episode": "training.factory",
+    "load_few_shot": "training.few_shot_model",
     "predict": "tools.predict",
     "read_cloud": "data.io",
     "score": "tools.score",

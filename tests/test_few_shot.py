@@ -19,8 +19,8 @@ from penet_pct.jobs.probe import as_model, probe
 from penet_pct.penet.baselines import ProtoNet
 from penet_pct.penet.learners import ball_patches
 from penet_pct.training.few_shot import FewShot
-from penet_pct.training.loop import Trainer
 from penet_pct.training.heads import METHODS
+from penet_pct.training.loop import Trainer
 from penet_pct.training.meta import MetaTraining, count_episodes
 from penet_pct.training.pretraining import PretrainDiffusion
 
@@ -78,6 +78,7 @@ def test_the_command_writes_a_run_that_describes_itself(cli, tmp_path):
     assert metrics["device"] and metrics["source"] and "seconds" in metrics
     assert len(read_json(tmp_path / "episodes.json")["episodes"]) == len(metrics["units"]["union"])
     assert {path.stem for path in tmp_path.glob("*.safetensors")} == {"intrinsic", "encoder", "head"}
+    assert read_json(tmp_path / "head.json")["attributes"] == ["intensity"]
     assert all(text in report for text in ("built-in shapes", "clean protocol", "scatter3d", "<img"))
     other = cli(*arguments, "-p", "k_shot", "5")
     assert other.code == 2 and "k_shot is 1, not 5" in other.err and read_json(tmp_path / "metrics.json") == metrics

@@ -35,7 +35,8 @@ class FewShot(PretrainIntrinsic):
     """The parameters of `few_shot`."""
 
     method: str = Field(
-        default="penet", description="a name from the manual's Few-shot methods, or your own as module:Class"
+        default="penet",
+        description="penet, protonet, penet_plus, protonet_finetuned, attmpti, qgpa, seg_nn, or module:Class",
     )
     head: dict[str, Any] = Field(default={}, description="the method's own parameters: -p head.NAME VALUE")
     n_way: int = Field(default=2, gt=0, description="classes in an episode")
