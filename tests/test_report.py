@@ -18,7 +18,9 @@ from penet_pct.core.ownership import RECORDS
 from penet_pct.jobs.definitions import read_sweep
 from penet_pct.jobs.intervals import Scored, paired_interval
 from penet_pct.jobs.report import report, results_markdown
+from penet_pct.jobs.results import read_results
 from penet_pct.jobs.sweep import cells, sweep
+from penet_pct.jobs.tables import paper_table
 
 NUMBER = count()
 
@@ -33,7 +35,7 @@ def add_runs(folder, miou, seeds=(0, 1, 2), folds=("S0", "S1"), luck=0.0, key=""
     """Runs that hold only their two JSON files, under names that say nothing. Seed s scores `miou + luck * (s - 1)`."""
     for seed, fold in product(seeds, folds):
         run = folder / f"run{next(NUMBER)}"
-        shared = {"format": 1, "experiment": "FewShot", "preset": "laptop", "data": "scans/kitti", "dataset": "folder"}
+        shared = {"format": 1, "experiment": "FewShot", "preset": "paper", "data": "scans/kitti", "dataset": "folder"}
         write_json(run / "config.json", shared | {"protocol": "clean", "seed": seed, "fold": fold} | settings)
         hardness = np.linspace(-0.1, 0.1, 40).reshape(20, 2)
         write_json(
@@ -66,7 +68,7 @@ def test_rows_have_our_figures_their_conditions_and_the_published_ones(tmp_path,
     add_runs(folder, 40, iterations=2, folds=["S0"])
     add_runs(folder, 50, iterations=2, folds=["S1"], seeds=[0])
     one, two, three = tables(folder)[0]
-    assert [one[name] for name in ("protocol", "data set", "preset", "seeds")] == ["clean", "kitti", "laptop", "3"]
+    assert [one[name] for name in ("protocol", "data set", "preset", "seeds")] == ["clean", "kitti", "paper", "3"]
     assert (float(one["our mIoU"]), float(one["our mIoU sd"])) == (30, 2)
     assert (float(two["our mIoU"]), two["our mIoU sd"], two["seeds"]) == (45, "", "1")  # one seed has both folds
     published = "published mIoU, S3DIS (legacy, 2-way 1-shot)"
@@ -75,7 +77,7 @@ def test_rows_have_our_figures_their_conditions_and_the_published_ones(tmp_path,
         encoding="utf-8"
     )
     text = markdown(tmp_path, "penet_iterations")
-    assert text.startswith("*protocol: clean; data set: kitti; preset: laptop*")
+    assert text.startswith("*protocol: clean; data set: kitti; preset: paper*")
     assert "| 3 | | not run | not run | not run | 68.07‡ |" in text
 
 
@@ -91,9 +93,9 @@ def test_rows_have_our_figures_their_conditions_and_the_published_ones(tmp_path,
         ({"miou": 30}, {"miou": 31, "extra": {"fingerprint": "other data"}}, "not run"),
         ({"miou": 30}, {"miou": 40}, "within noise"),
         ({"miou": 30}, {"miou": 38, "luck": 3}, "within noise"),
-        ({"miou": 30}, {"miou": 10, "seeds": [0]}, "within noise"),
-        ({"miou": 30}, {"miou": 10, "seeds": [5, 6, 7]}, "within noise"),
-        ({"miou": 30}, {"miou": 10, "key": "other episodes"}, "within noise"),
+        ({"miou": 30}, {"miou": 10, "seeds": [0]}, "inconclusive"),
+        ({"miou": 30}, {"miou": 10, "seeds": [5, 6, 7]}, "inconclusive"),
+        ({"miou": 30}, {"miou": 10, "key": "other episodes"}, "inconclusive"),
     ],
 )
 def test_a_verdict_needs_paired_units_and_seeds(tmp_path, first, third, verdict):
@@ -105,7 +107,7 @@ def test_a_verdict_needs_paired_units_and_seeds(tmp_path, first, third, verdict)
     assert f"| {verdict} |" in line
 
 
-@pytest.mark.parametrize("shared, verdict", [(False, "supported"), (True, "within noise")])
+@pytest.mark.parametrize("shared, verdict", [(False, "supported"), (True, "inconclusive")])
 def test_seeds_that_share_the_learner_under_test_count_once(tmp_path, tables, shared, verdict):
     folder = tmp_path / "penet_mask_ratio"
     for seed, (ratio, miou) in product(range(3), [(0.0, 30), (0.8, 40)]):
@@ -114,11 +116,35 @@ def test_seeds_that_share_the_learner_under_test_count_once(tmp_path, tables, sh
     assert scores[0]["seeds"] == "3" and verdicts[0]["verdict"] == verdict
 
 
+def test_too_little_evidence_shows_no_interval_and_a_small_preset_no_verdict(tmp_path, tables):
+    cases = {
+        "seed": ({"seeds": [0]}, "inconclusive"),
+        "units": ({"extra": {"units": metrics(np.full((2, 2), 0.3))["units"]}, "folds": ["S0"]}, "inconclusive"),
+        "preset": ({"preset": "laptop"}, "not testable at this preset"),
+    }
+    for name, (settings, verdict) in cases.items():
+        for iterations, miou in {1: 50, 2: 30, 3: 50}.items():
+            add_runs(tmp_path / name / "penet_iterations", miou, iterations=iterations, **settings)
+        _, [line], gaps = tables(tmp_path / name / "penet_iterations")
+        assert line["verdict"] == verdict and "-20.0" in line["gap in mIoU [95% interval]"]
+        assert ("[" in line["gap in mIoU [95% interval]"]) == bool(gaps[0]["95% margin"]) == (name == "preset")
+
+
+def test_the_papers_layout_has_a_line_for_each_method(tmp_path):
+    for (method, base), k_shot, (fold, extra) in product(
+        {"protonet": 30, "penet": 40}.items(), (1, 5), {"S0": 0, "S1": 2}.items()
+    ):
+        add_runs(tmp_path, base + k_shot + extra, folds=[fold], method=method, n_way=2, k_shot=k_shot)
+    table = paper_table(read_results(tmp_path, "penet_methods")[0]).set_index("method")
+    assert table.loc["penet"].filter(like="2-way 5-shot").tolist() == ["45.00", "47.00", "46.00"] and len(table) == 2
+
+
 def test_claims_are_judged_in_each_setting_and_only_where_they_speak(tmp_path, tables):
     folder = tmp_path / "penet_main"
     for protocol, miou in {"clean": 25, "legacy": 60}.items():
         settings = {"protocol": protocol, "n_way": 2, "k_shot": 1, "dataset": "s3dis", "key": protocol}
         add_runs(folder, 30, method="protonet", **settings)
+        add_runs(folder, 32, method="protonet_finetuned", **settings)
         add_runs(folder, miou, method="penet", **settings)
     scores, verdicts, _ = tables(folder)
     assert [(row["setting"].partition(",")[0], row["verdict"]) for row in verdicts] == [
@@ -127,7 +153,7 @@ def test_claims_are_judged_in_each_setting_and_only_where_they_speak(tmp_path, t
     ]
     assert [name for name in scores[0] if "published" in name] == ["published mIoU, S3DIS (legacy)"]
     published = [row["published mIoU, S3DIS (legacy)"] for row in scores if row["seeds"]]
-    assert published == ["", "", "49.19†", "70.04"]
+    assert published == ["", "", "", "", "49.19†", "70.04"]
 
     for dataset, verdict in {"s3dis": "supported", "folder": "not run"}.items():
         add_runs(tmp_path / dataset, 55, folds=["S1"], n_way=6, k_shot=1, protocol="legacy", dataset=dataset)

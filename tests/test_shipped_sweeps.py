@@ -78,7 +78,7 @@ def test_every_cell_of_a_seed(cli, tmp_path, name):
     rows = table(tmp_path, name)
     assert sum(row["seeds"] == "1" for row in rows) == (4 if name == "pct_weights" else len(rows))
     verdicts = table(tmp_path, f"{name}_verdicts")
-    assert {row["verdict"] for row in verdicts} <= {"within noise", "not run"}
+    assert {row["verdict"] for row in verdicts} <= {"inconclusive", "not testable at this preset", "not run"}
     assert not any("unpaired" in row["gap in mIoU [95% interval]"] for row in verdicts)
 
 

@@ -16,5 +16,6 @@ claims:
   - text: λ = 1 is best
     better: {calibration_weight: 1}
     than: [{calibration_weight: 0.1}, {calibration_weight: 0.5}, {calibration_weight: 2}]
+    where: {preset: paper}
 notes:
   - The paper's text names λ = 1 and 2; the smaller values are our choice.

@@ -13,4 +13,4 @@ published:
     - {iterations: 2, miou: "70.04"}
     - {iterations: 3, miou: "68.07‡"}
 claims:
-  - {text: M = 2 is best, better: {iterations: 2}, than: [{iterations: 1}, {iterations: 3}]}
+  - {text: M = 2 is best, better: {iterations: 2}, than: [{iterations: 1}, {iterations: 3}], where: {preset: paper}}

@@ -14,9 +14,10 @@ published:
   ScanNet:
     - {mask_ratio: 0.8, miou: "68.86"}
 claims:
-  - {text: Masking helps, better: {mask_ratio: 0.8}, than: [{mask_ratio: 0}]}
+  - {text: Masking helps, better: {mask_ratio: 0.8}, than: [{mask_ratio: 0}], where: {preset: paper}}
   - text: 80% is best
     better: {mask_ratio: 0.8}
     than: [{mask_ratio: 0}, {mask_ratio: 0.2}, {mask_ratio: 0.4}, {mask_ratio: 0.6}, {mask_ratio: 0.9}]
+    where: {preset: paper}
 notes:
   - The paper's text names 0, 80% and 90%; the steps between are our choice. Each ratio pre-trains its own diffusion learner.

@@ -6,8 +6,8 @@ axes:
   method: [protonet, penet, penet_plus]
   fold: [S0, S1]
 claims:
-  - {text: PENet beats plain prototypes at 1 shot, better: {method: penet}, than: [{method: protonet}], where: {k_shot: 1}}
-  - {text: PENet beats plain prototypes at 5 shots, better: {method: penet}, than: [{method: protonet}], where: {k_shot: 5}}
+  - {text: Our PENet of this size beats plain prototypes at 1 shot, better: {method: penet}, than: [{method: protonet}], where: {k_shot: 1}}
+  - {text: Our PENet of this size beats plain prototypes at 5 shots, better: {method: penet}, than: [{method: protonet}], where: {k_shot: 5}}
   - {text: penet_plus beats them at 1 shot (our claim), better: {method: penet_plus}, than: [{method: protonet}], where: {k_shot: 1}}
   - {text: penet_plus beats them at 5 shots (our claim), better: {method: penet_plus}, than: [{method: protonet}], where: {k_shot: 5}}
 notes:

@@ -13,12 +13,12 @@ published:
   S3DIS:
     - {blocks: both, miou: "70.04"}
 claims:
-  - {text: Both blocks are needed, better: {blocks: both}, than: [{blocks: push only}, {blocks: pull only}]}
+  - {text: Both blocks are needed, better: {blocks: both}, than: [{blocks: push only}, {blocks: pull only}], where: {preset: paper}}
   - text: On fold S0 of S3DIS, pull matters more
     better: {blocks: pull only}
     than: [{blocks: push only}]
-    where: {dataset: [s3dis, s3dis_blocks], fold: S0}
+    where: {preset: paper, dataset: [s3dis, s3dis_blocks], fold: S0}
   - text: On fold S1 of S3DIS, push matters more
     better: {blocks: push only}
     than: [{blocks: pull only}]
-    where: {dataset: [s3dis, s3dis_blocks], fold: S1}
+    where: {preset: paper, dataset: [s3dis, s3dis_blocks], fold: S1}

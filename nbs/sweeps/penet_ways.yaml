@@ -12,6 +12,6 @@ claims:
   - text: On S3DIS under the legacy protocol, 6-way 1-shot stays above 50 mIoU
     better: {n_way: 6, k_shot: 1}
     than: 50
-    where: {dataset: [s3dis, s3dis_blocks], protocol: legacy}
+    where: {preset: paper, dataset: [s3dis, s3dis_blocks], protocol: legacy}
 notes:
   - The paper draws this for fold S1 of S3DIS, and its text gives no single figure. A fold needs as many classes as ways.
