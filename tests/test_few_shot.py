@@ -180,7 +180,9 @@ def test_from_raw_points_to_labels_penet_ignores_order():
 def test_the_audit_opens_each_leak_for_each_head(cli, tmp_path):
     assert cli("run", "benchmark_audit", "--out", tmp_path, "-p", "preset", "smoke").code == 0
     rows = {(row["head"], row["leak"]): row for row in read_json(tmp_path / "metrics.json")["audit"]}
-    assert set(rows) == {(head, leak) for head in HEADS for leak in CONDITIONS}
+    assert set(rows) == {(head, leak) for head, (_, leaks) in HEADS.items() for leak in leaks}
+    assert all((f"{leak} reader", leak) in rows for leak in list(CONDITIONS)[1:-1])
+    assert rows["selection reader", "none"]["miou"] == rows["protonet", "none"]["miou"]
     assert rows["protonet", "query order"]["gain"] == rows["protonet", "selection"]["gain"] == 0
     assert rows["protonet", "density"]["gain"] > 0 and rows["penet", "none"]["miou"] == scores(smoke())["miou"]
 

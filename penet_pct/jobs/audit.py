@@ -9,6 +9,8 @@ __all__ = ['CONDITIONS', 'HEADS', 'BenchmarkAudit', 'audit', 'gains_chart']
 from functools import cached_property
 from typing import Any
 
+import pandas as pd
+
 from ..core.config import like
 from ..data.episodes import Leaks
 from .intervals import Scored, paired_interval
@@ -25,7 +27,18 @@ CONDITIONS = {
     **{name.replace("_", " "): Leaks(**{name: True}) for name in Leaks.model_fields},
     "all five": Leaks.under("legacy"),
 }
-HEADS = ("protonet", "penet", "literal PAM")
+_READERS = "penet_pct.baselines.leak_readers"
+HEADS: dict[str, tuple[dict[str, Any], list[str]]] = {  # each one's settings, and the conditions that it meets
+    "protonet": ({"method": "protonet"}, [*CONDITIONS]),
+    "penet": ({}, [*CONDITIONS]),
+    "literal PAM": ({"literal": True}, [*CONDITIONS]),
+    "QGPA": ({"method": "qgpa"}, ["none", "query order", "all five"]),
+    "QGPA, no reshape": ({"method": "qgpa", "head": {"mix_queries": False}}, ["none", "query order", "all five"]),
+    **{
+        f"{leak} reader": ({"method": f"{_READERS}:{leak.title().replace(' ', '')}"}, ["none", leak])
+        for leak in list(CONDITIONS)[1:-1]
+    },
+}
 
 # %% ../../nbs/jobs/audit.ipynb #17ef8a18
 class BenchmarkAudit(PENetExperiment):
@@ -35,6 +48,8 @@ class BenchmarkAudit(PENetExperiment):
     n_way: int = like(FewShot, "n_way")
     k_shot: int = like(FewShot, "k_shot")
     block_size: float = like(FewShot, "block_size")
+    pretrain_data: str = like(FewShot, "pretrain_data", "a folder of shapes for the diffusion learner")
+    diffusion_weights: str = like(FewShot, "diffusion_weights")
     meta_steps: int = like(FewShot, "meta_steps")
     test_episodes: int = like(FewShot, "test_episodes")
 
@@ -43,7 +58,12 @@ class BenchmarkAudit(PENetExperiment):
         return FewShot.of(self)
 
     def stage(self, head: str, leaks: Leaks) -> EpisodeScoring:
-        return FewShot.of(self, **({"literal": True} if head == "literal PAM" else {"method": head})).stages(leaks)
+        settings = HEADS[head][0]
+        if head == "selection reader":
+            settings = settings | {"head": {"period": max(1, self.few_shot.schedule().steps)}}
+        config = FewShot.of(self, **settings)
+        vars(config)["source"] = self.few_shot.source  # so that the data is opened once
+        return config.stages(leaks)
 
     def check(self) -> None:
         self.few_shot.check()
@@ -58,8 +78,8 @@ class BenchmarkAudit(PENetExperiment):
 def audit(config: BenchmarkAudit) -> list[dict[str, Any]]:
     """For each head and leak: the mIoU, its gain over no leak, and that gain's 95% margin over episodes."""
     rows = []
-    for head in HEADS:
-        stages = {name: config.stage(head, leaks) for name, leaks in CONDITIONS.items()}
+    for head, (_, conditions) in HEADS.items():
+        stages = {name: config.stage(head, CONDITIONS[name]) for name in conditions}
         scores = {name: Scored.of(stage.scores(config.compute)) for name, stage in stages.items()}
         for name, scored in scores.items():
             gain = paired_interval([[(scored, scores["none"])]])
@@ -69,15 +89,17 @@ def audit(config: BenchmarkAudit) -> list[dict[str, Any]]:
 # %% ../../nbs/jobs/audit.ipynb #a5b93fdb
 def gains_chart(rows: list[dict[str, Any]]) -> Canvas:
     """What each leak is worth to each head."""
-    figure, leaks = Canvas(7, 3.4), list(CONDITIONS)[1:]
-    axes = figure.subplots()
-    for number, (head, colour) in enumerate(zip(HEADS, PALETTE)):
-        own = [row for row in rows if row["head"] == head and row["leak"] in leaks]
-        places = [leaks.index(row["leak"]) + 0.27 * (number - 1) for row in own]
-        gains, margins = [row["gain"] for row in own], [row["margin"] for row in own]
-        axes.bar(places, gains, 0.27, yerr=margins, color=colour, label=head, capsize=2)
+    figure, leaks = Canvas(8, 3.4), list(CONDITIONS)[1:]
+    axes, table = figure.subplots(), pd.DataFrame(row for row in rows if row["leak"] in leaks)
+    table["head"] = table["head"].replace(".* reader", "the leak's reader", regex=True)
+    side_by_side = table.groupby("leak")
+    width = 0.85 / side_by_side.size().max()
+    slots = side_by_side.cumcount() - (side_by_side["head"].transform("size") - 1) / 2
+    table["place"] = table["leak"].map(leaks.index) + width * slots
+    for (head, own), colour in zip(table.groupby("head", sort=False), PALETTE):
+        axes.bar(own["place"], own["gain"], width, yerr=own["margin"], color=colour, label=head, capsize=2)
     axes.axhline(0, color="black", linewidth=0.8)
     axes.set_xticks(range(len(leaks)), leaks)
     axes.set(xlabel="open leak", ylabel="mIoU gained over the clean protocol")
-    axes.legend(frameon=False)
+    axes.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
     return figure
