@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from penet_pct.backbones.checkpoints import read_backbone
 from penet_pct.backbones.transformer import PointTransformer, TransformerConfig
 from penet_pct.core.errors import UserError
+from penet_pct.data.units import TURNS
 from penet_pct.training.scene_segmentation import SceneSegmentation
 from penet_pct.training.stages import save_weights
 
@@ -100,7 +101,10 @@ def test_each_family_computes_its_own_function(family, tmp_path):
     points, centres = torch.randn(5, 8, 3), torch.randn(5, 3)
     assert family in loaded.family
     expected = their_forward(family, weights, points, centres)
-    torch.testing.assert_close(model(points[None], centres[None])[0], expected, atol=1e-4, rtol=1e-4)
+    upright = torch.tensor(TURNS["y"]).float()  # as our readers turn a shape that has y up
+    torch.testing.assert_close(
+        model(points[None] @ upright, centres[None] @ upright)[0], expected, atol=1e-4, rtol=1e-4
+    )
 
 
 def test_a_file_saved_from_a_gpu_in_the_old_format_loads(tmp_path, monkeypatch):

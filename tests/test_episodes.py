@@ -85,3 +85,13 @@ def test_a_class_with_no_block_says_what_was_looked_for():
 def test_a_flat_block_gives_finite_input():
     points = block_input(np.c_[np.random.default_rng(0).random((50, 2)), np.full(50, 7.0)], np.zeros((50, 0)))
     assert np.isfinite(points).all() and not points[:, [2, 5]].any() and points[:, 3].max() == 1
+
+
+def test_attmptis_blocks_keep_their_grid_when_a_rooms_corner_was_dropped(tmp_path):
+    from penet_pct.training.folds import Fold
+
+    rng, sizes = np.random.default_rng(0), [700, 1100]
+    for number, (low, high) in enumerate([(0.4, 0.99), (1.01, 1.99)]):
+        rows = rng.uniform([low, 0.3, 0, 0, 0, 0, 1], [high, 0.99, 0.01, 255, 255, 255, 1], (sizes[number], 7))
+        np.save(tmp_path / f"Area_1_office_1_block_{number}.npy", rows)
+    assert Fold(dataset="s3dis_blocks", data=str(tmp_path), min_points=1).blocks.length.tolist() == sizes

@@ -6,7 +6,7 @@
 __all__ = ['cut', 'Draw', 'choose', 'block_input', 'BlockPoints', 'Blocks']
 
 # %% ../../nbs/data/blocks.ipynb #bcef9fba
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -21,11 +21,15 @@ from .augment import augment
 from .dataset import Dataset, Points, Scene
 
 # %% ../../nbs/data/blocks.ipynb #357af241
-def cut(xyz: np.ndarray, size: float, min_points: int) -> list[np.ndarray]:
-    """The indices of the points in each column of side `size` that has at least `min_points`."""
+def cut(xyz: np.ndarray, size: float, min_points: int, origin: np.ndarray | None = None) -> list[np.ndarray]:
+    """The indices of the points in each column of side `size` that has at least `min_points`.
+
+    The grid starts at the cloud's corner, unless it must pass through an `origin` (2,).
+    """
     if not len(xyz):
         return []
-    cell = ((xyz[:, :2] - xyz[:, :2].min(0)) / size).astype(np.int64)
+    cell = np.floor((xyz[:, :2] - (xyz[:, :2].min(0) if origin is None else origin)) / size).astype(np.int64)
+    cell -= cell.min(0)
     key = cell[:, 0] * (cell[:, 1].max() + 1) + cell[:, 1]
     order = np.argsort(key, kind="stable").astype(np.int32)
     columns = np.split(order, np.flatnonzero(np.diff(key[order])) + 1)
@@ -71,12 +75,20 @@ def _opened(scene: Scene, index: Path) -> tuple[Points, np.ndarray]:
 
 
 class Blocks:
-    """The blocks of a data set, from which `points` points are drawn at a time."""
+    """The blocks of a data set, from which `points` points are drawn at a time. `origin` places each scene's grid."""
 
-    def __init__(self, dataset: Dataset, size: float, min_points: int, points: int) -> None:
+    def __init__(
+        self,
+        dataset: Dataset,
+        size: float,
+        min_points: int,
+        points: int,
+        origin: Callable[[Scene], np.ndarray] | None = None,
+    ) -> None:
+        cutting, self.origin = [dataset.fingerprint, size, min_points, *(["own grid"] if origin else [])], origin
         self.dataset, self.size, self.min_points, self.points = dataset, size, min_points, points
-        self.folder = cached("Blocks", [dataset.fingerprint, size, min_points], self._index, [__name__])
-        self.key = digest([dataset.fingerprint, size, min_points, points])  # all that decides the points of a draw
+        self.folder = cached("Blocks", cutting, self._index, [__name__])
+        self.key = digest([*cutting, points])  # all that decides the points of a draw
         table = np.load(self.folder / "table.npy")
         self.scene, self.start, self.length, self.counts = table[:, 0], table[:, 1], table[:, 2], table[:, 3:]
         self.holds = self.counts > np.maximum(100, 0.05 * self.length)[:, None]  # (blocks, classes)
@@ -87,7 +99,7 @@ class Blocks:
         rows, n_classes = [], len(self.dataset.classes)
         for number, scene in enumerate(progress(self.dataset.scenes, "Cutting blocks")):
             points, start = scene.load(), 0
-            columns = cut(points.xyz, self.size, self.min_points)
+            columns = cut(points.xyz, self.size, self.min_points, self.origin(scene) if self.origin else None)
             np.save(folder / f"{number}.npy", np.concatenate([np.empty(0, np.int32), *columns]))
             for column in columns:
                 counts = np.bincount(points.labels[column] + 1, minlength=n_classes + 1)[1:]

@@ -14,6 +14,7 @@ from ..context.scale import find_voxel
 from ..core.config import Config, Preset
 from ..core.errors import UserError, unknown
 from ..core.files import digest
+from ..data.benchmarks.grids import grid_origins
 from ..data.blocks import Blocks
 from ..data.catalog import open_dataset
 
@@ -39,7 +40,8 @@ class Fold(Config):
             )
         if self.name not in dataset.folds:
             raise unknown("fold", self.name, dataset.folds)
-        return Blocks(dataset, self.block_size or dataset.block_size, self.min_points, self.points)
+        origin = grid_origins(dataset, self.data)
+        return Blocks(dataset, self.block_size or dataset.block_size, self.min_points, self.points, origin)
 
     @cached_property
     def base(self) -> list[int]:
