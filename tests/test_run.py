@@ -96,6 +96,9 @@ def test_the_catalogue_needs_no_torch():
         "pretrain_diffusion",
         "scene_segmentation",
         "part_segmentation",
+        "label_dabs",
+        "pretrain_learner",
+        "pretrain_airborne",
     ],
 )
 def test_a_parameters_cell_is_what_its_class_declares(name):

@@ -14,7 +14,7 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-from pydantic import Field, PositiveInt
+from pydantic import Field
 
 from ..context.features import describe_tile
 from ..context.scale import find_voxel
@@ -40,6 +40,7 @@ from ..training.runs import Experiment
 ABLATIONS = {
     "without the learner": FitSettings(learner=0),
     "without group weights": FitSettings(emphasis=0),
+    "without whitening": FitSettings(whitening=0),
     "without self-training": FitSettings(rounds=0),
     "without class shares": FitSettings(prior=0),
     "without smoothing": FitSettings(smoothing=0),
@@ -49,15 +50,17 @@ ABLATIONS = {
 class LabelDabs(Experiment):
     """The parameters of `label_dabs`. Each scan is described whole, so it must fit in memory."""
 
-    split: Literal["train", "test"] = "train"
-    classes: str = ""
-    scans: PositiveInt
-    repeats: PositiveInt
-    dab_points: PositiveInt = 100
-    ablate: bool = False
-    forest: bool = True
-    forest_voxel: float = Field(default=0, ge=0)
-    learner: str = ""
+    split: Literal["train", "test"] = Field(default="train", description="train or test")
+    classes: str = Field(default="", description="the classes to mark, with commas between; by default all")
+    scans: int = Field(gt=0, description="at most this many")
+    repeats: int = Field(gt=0, description="placements of the marked spots")
+    dab_points: int = Field(default=100, gt=0, description="points in a spot")
+    ablate: bool = Field(default=False, description="also leave out each part of the method in turn")
+    forest: bool = Field(default=True, description="also score a random forest on classical descriptors")
+    forest_voxel: float = Field(
+        default=0, ge=0, description="its finest voxel in metres; 0 for the one that label finds"
+    )
+    learner: str = Field(default="", description="a run of pretrain_learner; empty for the learner that ships")
 
     @classmethod
     def preset_values(cls, preset: Preset, given: Mapping[str, Any]) -> dict[str, Any]:
