@@ -45,7 +45,7 @@ def affinities(nodes: Tensor, k: int, sigma: float, relative: bool) -> tuple[Ten
     distances = torch.addmm(squares, nodes, nodes.T, alpha=-2).fill_diagonal_(torch.inf)  # less each row's own square
     nearest, neighbors = distances.topk(min(k, len(nodes) - 1), largest=False, sorted=False)
     nearest = (nearest + squares[:, None]).clamp_min(0)
-    unit = nearest.detach().sqrt().mean().clamp_min(1e-6) / 2 if relative else 1.0
+    unit = nearest.detach().sqrt().mean().clamp_min(1e-6) / 4 if relative else 1.0
     return neighbors, torch.exp(-nearest / (2 * (sigma * unit) ** 2))
 
 # %% ../../nbs/baselines/attmpti.ipynb #7abef93a
@@ -58,6 +58,8 @@ class AttMPTI(EmbeddingHead):
     def forward(self, task: Task) -> Tensor:
         task, classes = self.embedded(task), len(task.mask) + 1
         support, marked, query = task.support.intrinsic, task.support_labels(), task.query.intrinsic
+        if self.keep_features:
+            support, query = F.normalize(support, dim=-1), F.normalize(query, dim=-1)
         with torch.autocast(query.device.type, enabled=False):  # half precision cannot rank the distances
             prototypes = [multi_prototypes(support[marked == label], self.subprototypes) for label in range(classes)]
             nodes = torch.cat([*prototypes, query.flatten(0, 1)])

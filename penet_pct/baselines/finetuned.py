@@ -50,6 +50,7 @@ class EmbeddingHead(ProtoNet):
     """What the three trained baselines share."""
 
     trains_learner = True
+    default_rate = 1e-3  # as published; the smaller presets' higher rate does QGPA harm
     keep_features = False
     attention = True
     _levels = 1

@@ -73,6 +73,7 @@ class Head(nn.Module):
 
     streams: tuple[str, ...] = ("intrinsic",)  # which of intrinsic, diffusion and context to compute
     learns_base = False  # if true, `loss` is told which points (N·K + Q, n) are of any base class, not the answer
+    default_rate = 0.0  # of meta-training, if it is not the preset's
     trains_learner = False  # if true, meta-training goes on training a copy of the intrinsic learner, `self.learner`
     learner_pace: PositiveFloat = 0.1  # that copy's learning rate, as a share of the head's
     slow_parts: tuple[str, ...] = ()  # other submodules that learn at that pace

@@ -118,11 +118,11 @@ class FrozenFeatures(Learners):
         self.of_draw = lru_cache(256)(partial(FrozenFeatures._of_draw, me))
 
     @cached_property
-    def intrinsic_learner(self) -> IntrinsicLearner:
+    def intrinsic_learner(self) -> IntrinsicLearner:  # type: ignore[override]
         return self.tuned or self.intrinsic.trained(self.compute)
 
     @cached_property
-    def diffusion_learner(self) -> PointTransformer:
+    def diffusion_learner(self) -> PointTransformer:  # type: ignore[override]
         assert self.diffusion
         encoder = PointTransformer(self.diffusion.model.transformer)
         return load_frozen(encoder, self.diffusion.ensure(self.compute) / "encoder.safetensors")

@@ -57,7 +57,9 @@ class FewShot(PretrainIntrinsic):
     diffusion_steps: int = like(PretrainDiffusion, "diffusion_steps")
     learner_seed: int = like(Experiment, "seed", "of the two learners, so that runs with other seeds share them")
     meta_steps: int = Field(ge=0, description="training episodes")
-    learning_rate: float = Field(default=0, ge=0, description="of meta-training; 0 for the preset's")
+    learning_rate: float = Field(
+        default=0, ge=0, description="of meta-training; 0 for the method's own, or the preset's"
+    )
     batch: int = Field(default=1, gt=0, description="episodes in a step of meta-training, in each process")
     precision: Precision = Field(default="auto", description="of meta-training: auto (bfloat16 on a GPU) or float32")
     draws: int = Field(gt=0, description="augmented variants of each block in meta-training")
@@ -109,7 +111,8 @@ class FewShot(PretrainIntrinsic):
     def schedule(self) -> Schedule:
         """Meta-training's. It is counted in episodes, so a larger batch or more processes take fewer steps."""
         values, at_once = PRESETS[self.preset].meta_schedule, self.batch * self.processes
-        values = values | ({"learning_rate": self.learning_rate} if self.learning_rate else {})
+        rate = self.learning_rate or head_class(self.method).default_rate or values["learning_rate"]
+        values = values | {"learning_rate": rate}
         values |= {"halve_every": ceil(values["halve_every"] / at_once)} if "halve_every" in values else {}
         return Schedule(steps=ceil(self.meta_steps / at_once), **values)
 

@@ -7,7 +7,6 @@ __all__ = ['METHODS', 'head_class', 'is_ours', 'own_parameters', 'logits_of']
 
 # %% ../../nbs/training/heads.ipynb #73494b57
 from collections.abc import Mapping
-from functools import cache
 from typing import Any, get_type_hints
 
 from pydantic import create_model
@@ -45,12 +44,12 @@ def is_ours(head: Head) -> bool:
     return f"{type(head).__module__}:{type(head).__name__}" in METHODS.values()
 
 # %% ../../nbs/training/heads.ipynb #ffc585bb
-@cache
 def _declared(kind: type[Head]) -> type[Config]:
     hints, fields = get_type_hints(kind, include_extras=True), dict[str, Any]()
+    fixed = ("learns_base", "default_rate")  # what a method is, and what `learning_rate` replaces
     for base in reversed(kind.__mro__):
         for name, value in vars(base).items() if issubclass(base, Head) else ():
-            if isinstance(value, bool | int | float | str) and not name.startswith("_") and name != "learns_base":
+            if isinstance(value, bool | int | float | str) and not name.startswith("_") and name not in fixed:
                 fields[f"head.{name}"] = hints.get(name, int | float if type(value) is int else type(value)), value
     return create_model(kind.__name__, __base__=Config, **fields)
 

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import Any
 
 # %% ../../nbs/training/settings.ipynb #72dee62a
-_SINCE_0_2_0 = {
+_SINCE_0_2_0: dict[str, dict[str, Any]] = {
     "FewShot": {"head": {}, "literal": False, "learning_rate": 0, "batch": 1, "precision": "auto"}
     | {"intrinsic_weights": "", "episodes": "", "episode_seed": 0},
     "BenchmarkAudit": {"pretrain_data": "", "diffusion_weights": ""},
