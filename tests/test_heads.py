@@ -14,6 +14,7 @@ from penet_pct.jobs.definitions import read_sweep
 from penet_pct.jobs.results import read_results
 from penet_pct.jobs.sweep import cells, sweep
 from penet_pct.training.pretraining import PretrainDiffusion
+from penet_pct.training.runs import refuse_other_run, start_run
 
 HEADS = """
 import torch
@@ -127,6 +128,14 @@ def test_seeds_share_the_test_and_an_exported_one_can_be_sat_again(tmp_path):
     for changes in ({"k_shot": 2}, {"fold": "S1"}, {"protocol": "legacy"}, {"points": 256}):
         with pytest.raises(UserError, match=f"made for .*{next(iter(changes))}"):
             smoke(episodes=path, **changes).check()
+
+
+def test_a_run_of_0_2_0_is_kept_by_a_sweep_but_not_replaced_by_one_on_other_episodes(tmp_path):
+    write_json(tmp_path / "config.json", {"format": 1, "experiment": "FewShot", "preset": "smoke", "seed": 1})
+    write_json(tmp_path / "metrics.json", {"format": 1})
+    refuse_other_run(smoke(out=str(tmp_path), seed=1))
+    with pytest.raises(UserError, match="episode_seed is 1, not 0"):
+        start_run(FewShot, {"out": str(tmp_path), "preset": "smoke", "seed": 1})
 
 
 def test_the_paper_preset_asks_for_real_shapes_and_a_file_has_its_own_mask_ratio():

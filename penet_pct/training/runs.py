@@ -106,8 +106,11 @@ def run_settings(config: Experiment) -> dict[str, Any]:
     return {"format": RUN_FORMAT, "experiment": type(config).__name__, **config.model_dump(mode="json")}
 
 
-def refuse_other_run(config: Experiment) -> None:
-    """Raise if `config.out` holds the results of other settings, or a `config.json` that is not a run's."""
+def refuse_other_run(config: Experiment, replacing: bool = False) -> None:
+    """Raise if `config.out` holds the results of other settings, or a `config.json` that is not a run's.
+
+    In 0.2.0 the test episodes followed `seed`. That matters only when `replacing` a run, and not when a sweep keeps it.
+    """
     out = Path(config.out)
     if out.is_file():
         raise UserError(f"{out} is a file: out must be a folder.")
@@ -117,7 +120,8 @@ def refuse_other_run(config: Experiment) -> None:
     if not isinstance(stored, dict) or "experiment" not in stored:
         raise UserError(f"{out} holds a config.json that is not a run's: choose another out.")
     if (out / "metrics.json").exists():
-        stored = completed(stored)
+        episode_seed = stored.get("seed") if replacing else getattr(config, "episode_seed", None)
+        stored = completed({"episode_seed": episode_seed} | stored)
         for name, value in run_settings(config).items():
             if name not in ("out", "launcher", "tensorboard") and stored.get(name, value) != value:
                 raise UserError(
@@ -183,7 +187,7 @@ def start_run(experiment: type[Settings], namespace: Mapping[str, Any]) -> Setti
     hold(config.out)
     _started[config.out] = time.monotonic()
     try:
-        refuse_other_run(config)
+        refuse_other_run(config, replacing=True)
         for name in ["metrics.json", *config.outputs()]:
             run_output(config.out, name).check()
         config.check()
