@@ -10,7 +10,8 @@ parser.read("settings.ini", encoding="utf-8")
 settings = parser["DEFAULT"]
 
 # These folders of nbs/ ship inside the package, so that git holds one copy of each.
-shipped = {f"penet_pct.{name}": f"nbs/{name}" for name in ("experiments", "sweeps", "tutorials", "weights")}
+shipped = {f"penet_pct.{name}": f"nbs/{name}" for name in ("experiments", "sweeps", "tutorials", "web", "weights")}
+patterns = ["*.css", "*.ipynb", "*.js", "*.json", "*.safetensors", "*.yaml", "airborne/*"]
 
 setup(
     name=settings["name"],
@@ -23,7 +24,7 @@ setup(
     python_requires=f">={settings['min_python']}",
     packages=[*find_packages(include=["penet_pct*"]), *shipped],
     package_dir=shipped,
-    package_data={name: ["*.ipynb", "*.json", "*.safetensors", "*.yaml", "airborne/*"] for name in shipped},
+    package_data=dict.fromkeys(shipped, patterns),
     install_requires=settings["requirements"].split(),
     extras_require={
         extra: settings[f"{extra}_requirements"].split() for extra in ("bench", "dev", "slurm", "tensorboard")

@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['app', 'Folder', 'Scans', 'Labelled', 'Keep', 'Confidence', 'Units', 'Columns', 'LabelField', 'Up', 'Unlabelled',
-           'Overwrite', 'Height', 'Voxel', 'Classes', 'WITH_PARAMETERS', 'demo', 'list_experiments', 'run', 'sweep',
-           'report', 'label', 'train', 'predict', 'score', 'view', 'tutorials', 'cache', 'main']
+           'Overwrite', 'Height', 'Voxel', 'Doubts', 'Classes', 'WITH_PARAMETERS', 'demo', 'list_experiments', 'run',
+           'sweep', 'report', 'mark', 'label', 'train', 'predict', 'score', 'view', 'tutorials', 'cache', 'main']
 
 # %% ../nbs/cli.ipynb #f9e7d803
 import re
@@ -48,6 +48,7 @@ Unlabelled = Annotated[list[str] | None, Option(metavar="CODES|none", help="The 
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace files that are edited, foreign or from other input.")]
 Height = Annotated[bool, Option("--height", help="Also write each point's HeightAboveGround.")]
 Voxel = Annotated[float | None, Option(metavar="METRES", help="The voxel size; by default it follows the data.")]
+Doubts = Annotated[Path | None, Option(metavar="FILE.csv", help="Also write the doubtful places and marks.")]
 Classes = Annotated[Path | None, Option(metavar="JSON", help='Class names and their codes: {"ground": [2], ...}.')]
 # Typer has no repeatable option of two values, so `-p` is left among the extra arguments, and read here.
 WITH_PARAMETERS = {"allow_extra_args": True, "ignore_unknown_options": True}
@@ -77,14 +78,18 @@ def _say(result: Any) -> None:
         print(f"Wrote {item}" if isinstance(item, Path) else item)
 
 # %% ../nbs/cli.ipynb #7d83eed3
-def _call(tool: str, options: dict[str, Any]) -> None:
-    """Call the function that a command is named after, which takes the command's options as keywords."""
+def _keywords(options: dict[str, Any]) -> dict[str, Any]:
     given = {name: value for name, value in options.items() if value is not None}
     if "keep" in given:
         given["keep"] = _codes("--keep", given["keep"])
     if "unlabelled" in given:
         given["unlabelled"] = ",".join(given["unlabelled"])
-    _say(getattr(penet_pct, tool)(**given))
+    return given
+
+
+def _call(tool: str, options: dict[str, Any]) -> None:
+    """Call the function that a command is named after, which takes the command's options as keywords."""
+    _say(getattr(penet_pct, tool)(**_keywords(options)))
 
 # %% ../nbs/cli.ipynb #d332c651
 @app.command()
@@ -173,14 +178,41 @@ def report(folder: Annotated[Path, Argument(metavar="DIR")], overwrite: Overwrit
 
 # %% ../nbs/cli.ipynb #85bd076a
 @app.command()
+def mark(
+    scan: Path,
+    out: Annotated[Path | None, Option(metavar="FILE", help="The labelled scan; by default NAME_labelled.")] = None,
+    save: Annotated[Path | None, Option(metavar="MODEL", help="The model; by default NAME_model.")] = None,
+    marks: Annotated[Path | None, Option(metavar="JSON", help="The marks; by default NAME.marks.json.")] = None,
+    doubts: Doubts = None,
+    classes: Classes = None,
+    start: Annotated[str | None, Option(help="airborne (the default for such scans) or none.")] = None,
+    keep: Keep = None,
+    voxel: Voxel = None,
+    columns: Columns = None,
+    label_field: LabelField = None,
+    units: Units = None,
+    up: Up = None,
+    unlabelled: Unlabelled = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Label a scan by clicking a few of its points, in JupyterLab."""
+    options = _keywords(locals())
+    from penet_pct.tools.launch import marking_notebook, open_in_jupyter
+
+    open_in_jupyter(marking_notebook(options.pop("scan"), options))
+
+
+@app.command()
 def label(
     scans: Scans,
     out: Labelled,
     examples: Annotated[
-        list[str] | None, Option(metavar="FILE[=CODE]", help="Another marked scan, or a cut-out of one class.")
+        list[str] | None,
+        Option(metavar="FILE[=CODE]", help="A file from `mark`, another marked scan, or a cut-out of one class."),
     ] = None,
     keep: Keep = None,
     save: Annotated[Path | None, Option(metavar="MODEL", help="Also write a model for `predict`.")] = None,
+    doubts: Doubts = None,
     min_confidence: Confidence = 0.0,
     height: Height = False,
     voxel: Voxel = None,

@@ -17,6 +17,7 @@ from penet_pct.plots.page import Html, write_page
 from penet_pct.plots.scenes import animation, colourings, show, side_by_side
 
 CHROMIUM = shutil.which("chromium")
+FLAGS = ["--use-angle=swiftshader", "--enable-unsafe-swiftshader"]  # WebGL without a graphics card
 LOCAL_BUTTONS = ("Download", "Zoom", "Pan", "Orbital", "Turntable", "Reset", "Autoscale", "Box Select", "Lasso")
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="chromium is not installed")
 
@@ -26,8 +27,7 @@ def opened():
     """Opens a local page, and fails afterwards if it logged an error or asked for anything but itself."""
     faults = []
     with sync_playwright() as playwright:
-        flags = ["--use-angle=swiftshader", "--enable-unsafe-swiftshader"]  # WebGL without a graphics card
-        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=flags)
+        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS)
         page = browser.new_context(viewport={"width": 800, "height": 900}, offline=True).new_page()
         page.set_default_timeout(240_000)
         page.on("console", lambda message: message.type == "error" and faults.append(message.text))

@@ -18,6 +18,7 @@ from ..data.attributes import ATTRIBUTES, varying_fields
 from ..data.cloud import NOISE, Cloud
 from ..data.io import Reading, unlabelled_codes
 from ..geometry.neighbors import knn
+from .marks import is_marks_file, read_marks
 from .outputs import originals
 from .scans import KEY_POINT, Scan, Scans
 
@@ -33,7 +34,7 @@ def parse_examples(examples: str | Path | Iterable[str | Path]) -> dict[Path, in
             raise UserError(
                 f"--examples {text}: give a file that exists, or FILE=CODE with a whole number, as in wires.las=14."
             )
-        for path in originals(Path(name)):
+        for path in [Path(name)] if is_marks_file(name) and not code else originals(Path(name)):
             number = int(code) if code else None
             if found.setdefault(path, number) != number:
                 raise UserError(f"--examples names {path} twice, with different codes: give it one.")
@@ -96,13 +97,19 @@ class Marked:
 class Examples:
     """Reads every scan once, to see what it has."""
 
-    def __init__(self, paths: Sequence[Path], files: dict[Path, int | None], reading: Reading) -> None:
+    def __init__(
+        self, paths: Sequence[Path], files: dict[Path, int | None], reading: Reading, optional: Sequence[str] = ()
+    ) -> None:
         self.cut_outs = {path.resolve(): code for path, code in files.items() if code is not None}
         named = {str(code): [code] for code in self.cut_outs.values() if code in (*NOISE, KEY_POINT, 12)}
-        self.scans, self.alone = Scans(reading, named, len(paths) + len(files)), list(paths) if len(paths) == 1 else []
+        self.scans, self.alone = (
+            Scans(reading, named, len(paths) + len(files), optional=optional),
+            list(paths) if len(paths) == 1 else [],
+        )
         self.fields = list(ATTRIBUTES)  # those that tell points apart in every scan
         self.passed_over: set[int] = set()  # codes that might have been meant as marks
         own = {path.resolve() for path in paths}
+        files = {path: code for path, code in files.items() if not is_marks_file(path) or read_marks(path).marks}
         self.marked = {
             path: self._marked(path, code)
             for path, code in files.items()
@@ -148,6 +155,9 @@ class Examples:
         )
 
     def _marked(self, path: Path, code: int | None) -> Marked:
+        if is_marks_file(path):
+            marks = read_marks(path).marks
+            return Marked(np.array([mark.xyz for mark in marks]), np.array([mark.code for mark in marks]), typed=True)
         reading = self.scans.reading
         cloud = (
             reading.read(path, ["label"])

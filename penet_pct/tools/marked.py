@@ -11,15 +11,17 @@ from collections.abc import Sequence
 import numpy as np
 from pydantic import Field, PositiveFloat
 
-from ..context.features import MARGIN, column_groups
+from ..context.features import MARGIN
 from ..core.arrays import array_hash
 from ..core.config import Config
 from ..core.errors import UserError
 from ..core.files import digest
 from ..core.ownership import Output
-from ..penet_plus.classifier import Linear
+from ..penet_plus.classifier import Linear, softmax
 from ..penet_plus.learner import FEATURES_FORMAT, Learner
-from ..penet_plus.model import FitSettings, Model, TrainingSet, fit_model, merge_sets
+from ..penet_plus.model import FitSettings, Model, TrainingSet, fit_model, merge_sets, with_learner
+from ..penet_plus.novelty import Anchors, choose_anchors
+from .corrected import CorrectedLabeller, corrected_labeller, groups_of
 from .kinds import Seen
 from .models import Attribute, Code, StoredModel, write_model
 from .pieces import Piece
@@ -42,19 +44,36 @@ class Settings(Config):
 class MarkedLabeller:
     """A model fitted to marks, as a [`Labeller`](labelling.ipynb)."""
 
-    def __init__(self, model: Model, settings: Settings) -> None:
+    def __init__(self, model: Model, settings: Settings, anchors: Anchors | None) -> None:
         self.model, self.settings, self.classes = model, settings, {str(code): [code] for code in settings.codes}
+        self.anchors, self.codes = anchors, np.array(settings.codes)
         self.fields, self.voxel, self.seen = settings.fields, settings.voxel, settings.seen
         self.margin, self.optional, self.anchored = MARGIN * settings.voxel, list[str](), False
         self.arrays = {**model.learner, **model.classifier._asdict(), "components": model.components}
+        self.arrays |= anchors._asdict() if anchors else {}
         self.identity = digest(
             [settings.model_dump(exclude={"seen"}), array_hash(*(self.arrays[name] for name in sorted(self.arrays)))]
         )
 
+    def decide(self, probabilities: np.ndarray, view: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each voxel's class and confidence."""
+        classes = probabilities.argmax(1)
+        confidence = probabilities[np.arange(len(classes)), classes].clip(0, 1)
+        return classes, confidence * (self.anchors.familiarity(view, classes) if self.anchors else 1)
+
     def label(self, piece: Piece, closed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        probabilities, inverse = self.model.probabilities(piece.context), piece.context.inverse
+        probabilities, view = self.model.probabilities_and_view(piece.context)
         probabilities[:, closed] = -1
-        return probabilities.argmax(1)[inverse], probabilities.max(1).clip(0, 1)[inverse]
+        classes, confidence = self.decide(probabilities, view)
+        return classes[piece.context.inverse], confidence[piece.context.inverse]
+
+    def guess(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The code and the confidence of some rows of a training set, without smoothing."""
+        features = with_learner(rows, groups_of(*self.fields), self.model.learner)
+        classes, confidence = self.decide(
+            softmax(self.model.classifier.logits(features)), features @ self.model.components
+        )
+        return self.codes[classes], confidence
 
     def save(self, output: Output) -> None:
         write_model(output, KIND, self.settings.model_dump(), self.arrays)
@@ -67,19 +86,29 @@ def fit_labeller(
     fields: list[str],
     voxel: float,
     seen: Seen | None = None,
+    components: np.ndarray | None = None,
 ) -> MarkedLabeller:
-    """A model from the marks of some pieces, each as `training_set(piece.context, marks)`. It describes nothing anew."""
-    data = merge_sets(sets)
-    model, codes = fit_model(data, column_groups(fields), learner, recipe), np.unique(data.codes).tolist()
-    return MarkedLabeller(
-        model, Settings(codes=codes, fields=fields, voxel=voxel, smoothing=model.smoothing, seen=seen)
-    )
+    """A model from the marks of some pieces, each as `training_set(piece.context, marks)`. It describes nothing anew.
+
+    `components` replace the model's own, which change with the marks.
+    """
+    data, groups = merge_sets(sets), groups_of(*fields)
+    model, (codes, labels) = fit_model(data, groups, learner, recipe), np.unique(data.codes, return_inverse=True)
+    model = model if components is None else model._replace(components=components)
+    marked, pool = (with_learner(rows, groups, learner) for rows in (data.features, data.pool[:1000]))
+    guessed = model.classifier.logits(pool).argmax(1)
+    anchors = choose_anchors(marked @ model.components, labels, pool @ model.components, guessed)
+    settings = Settings(codes=codes.tolist(), fields=fields, voxel=voxel, smoothing=model.smoothing, seen=seen)
+    return MarkedLabeller(model, settings, anchors)
 
 
-def marked_labeller(stored: StoredModel) -> MarkedLabeller:
-    """The model that `label --save` wrote. It holds its own copy of the learner."""
-    settings, arrays = Settings.model_validate(stored.settings), dict(stored.arrays)
-    if settings.features != FEATURES_FORMAT:
+def marked_labeller(stored: StoredModel) -> MarkedLabeller | CorrectedLabeller:
+    """The model that `label --save` or `mark` wrote. It holds its own copy of the learner."""
+    if stored.settings.get("features", FEATURES_FORMAT) != FEATURES_FORMAT:
         raise UserError("The model is from another version of penet_pct: make it again with `label --save`.")
+    if "start" in stored.settings:
+        return corrected_labeller(stored)
+    settings, arrays = Settings.model_validate(stored.settings), dict(stored.arrays)
     classifier, components = Linear(arrays.pop("weights"), arrays.pop("bias")), arrays.pop("components")
-    return MarkedLabeller(Model(arrays, classifier, components, settings.smoothing), settings)
+    anchors = Anchors(*map(arrays.pop, Anchors._fields)) if "anchors" in arrays else None
+    return MarkedLabeller(Model(arrays, classifier, components, settings.smoothing), settings, anchors)
