@@ -26,7 +26,9 @@ def test_few_shot(real_data, tmp_path):
 
 @pytest.mark.parametrize("data", ["lidar-hd", "kitti"])
 def test_train(real_data, data, tmp_path):
-    runs = [run for run in read_json(RESULTS / "train.json")["runs"] if (run["data"], run["method"]) == (data, "pct_prompt")]
+    runs = [
+        run for run in read_json(RESULTS / "train.json")["runs"] if (run["data"], run["method"]) == (data, "pct_prompt")
+    ]
     reported = min(runs, key=lambda run: run["steps"])
     model = train(real_data / data, tmp_path / "model", steps=reported["steps"])
     predict(model, real_data / data / "test", tmp_path / "predicted")

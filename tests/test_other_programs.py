@@ -126,7 +126,9 @@ def test_e57_stations_are_put_in_place(tmp_path):
             fields["cartesianInvalidState"] = np.repeat([0, 2], 25).astype("i1")
             site.write_scan_raw(fields, rotation=np.array(rotation), translation=np.array([0, shift, 0]))
     for cloud in (read_cloud(tmp_path / "a.e57"), read_cloud(labelled(tmp_path / "a.e57", tmp_path / "a.laz"))):
-        np.testing.assert_allclose(cloud.xyz, np.r_[XYZ[:25] + [0, 5_443_400, 0], XYZ[:25] + [0, 5_443_500, 0]], rtol=0, atol=1e-4)
+        np.testing.assert_allclose(
+            cloud.xyz, np.r_[XYZ[:25] + [0, 5_443_400, 0], XYZ[:25] + [0, 5_443_500, 0]], rtol=0, atol=1e-4
+        )
         assert (cloud.fields["blue"] == np.tile(RGB[:25, 2], 2)).all()
         assert (cloud.fields["point_source_id"] == np.repeat([1, 2], 25)).all()
     (tmp_path / "a.e57").write_bytes((tmp_path / "a.e57").read_bytes()[:-1500])
