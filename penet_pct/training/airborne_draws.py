@@ -54,7 +54,7 @@ def piece_of(points: Points, size: int, least: int, rng: np.random.Generator) ->
 def airborne_draw(scene: Scene, crop: int, rng: np.random.Generator) -> tuple[Points, np.ndarray]:
     "A piece of up to twenty crops of `crop` points, changed at random, and each point's height above the ground."
     points, spacing = piece_of(scene.load(mixtures=True), 20 * crop, 2 * crop, rng)
-    xyz = augment(points.xyz - points.xyz.mean(axis=0), rng, scale=0.2) * np.float32([1, 1, rng.uniform(0.8, 1.2)])
+    xyz = augment(points.xyz - points.xyz.mean(axis=0), rng, scale=0.2) * np.array([1, 1, rng.uniform(0.8, 1.2)], "f4")
     points = with_echoes(with_landscape(points._replace(xyz=xyz), spacing, rng), 0.5, rng)
     blur = rng.normal(0, 1, points.xyz.shape) * [2, 2, 1] * min(0.1 * spacing, 0.1) * rng.random() ** 2
     attributes = recalibrated(points.attributes, FIELDS, 0.15, rng) * (rng.random() > 0.15)
