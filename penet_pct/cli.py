@@ -95,7 +95,7 @@ def _call(tool: str, options: dict[str, Any]) -> None:
 @app.command()
 def demo(out: Folder, preset: Annotated[str, Option(help="smoke only proves that it runs.")] = "laptop") -> None:
     """Run both methods on built-in scenes, and write a report."""
-    from penet_pct.jobs.demo import demo
+    from penet_pct.tools.demo import demo
 
     _say(demo(out, preset))
 
@@ -279,9 +279,11 @@ def score(
     columns: Columns = None,
     label_field: LabelField = None,
     unlabelled: Unlabelled = None,
+    json: Annotated[bool, Option("--json", help="Print the scores as JSON, and nothing else.")] = False,
 ) -> None:
     """Compare predicted labels with true ones."""
-    _call("score", locals())
+    report = penet_pct.score(**_keywords(locals() | {"json": None}))
+    _say(report.to_json() if json else report)
 
 
 @app.command()

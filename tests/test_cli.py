@@ -37,5 +37,5 @@ def test_help_imports_nothing_heavy():
 def test_the_demo_reports_what_its_runs_measured(cli, tmp_path):
     assert cli("demo", "--out", tmp_path, "--preset", "smoke").code == 0
     page, runs = (tmp_path / "report.html").read_text(encoding="utf-8"), list(tmp_path.glob("*/metrics.json"))
-    assert len(runs) == 4 and all(f"{read_json(run)['miou']:.1f}" in page for run in runs)
-    assert "synthetic" in page and "scatter3d" in page
+    assert len(runs) == 5 and all(f"{read_json(run)['miou']:.1f}" in page for run in runs)
+    assert "synthetic" in page and "scatter3d" in page and "Shipped airborne model" in page

@@ -28,7 +28,11 @@ def test_the_figures_are_scikit_learn_s_and_json_has_them_all(cli, tmp_path):
         write(tmp_path, name, *codes)
     folders, both = (tmp_path / "predicted", tmp_path / "truth"), (true.ravel(), predicted.ravel())
     found = json.loads(cli("score", *folders, "--json").out)
-    for key, plain in [("precision", metrics.precision_score), ("recall", metrics.recall_score), ("iou", metrics.jaccard_score)]:
+    for key, plain in [
+        ("precision", metrics.precision_score),
+        ("recall", metrics.recall_score),
+        ("iou", metrics.jaccard_score),
+    ]:
         assert list(found[key].values()) == pytest.approx(100 * plain(*both, average=None))
     assert np.array_equal(np.array(found["confusion"])[:, :3], metrics.confusion_matrix(*both))
     assert [each["oa"] for each in found["files"].values()] == pytest.approx(100 * (true == predicted).mean(1))
