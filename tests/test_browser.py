@@ -1,6 +1,7 @@
 """In headless Chromium, with the network cut off, our pages draw their 3-D figures and report no error."""
 
 import io
+import re
 import shutil
 from unittest.mock import patch
 
@@ -8,13 +9,13 @@ import numpy as np
 import plotly.graph_objects as go
 import pytest
 from PIL import Image
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 from penet_pct.data.cloud import Cloud
 from penet_pct.data.io import write_cloud
 from penet_pct.data.synthetic.rooms import room
 from penet_pct.plots.page import Html, write_page
-from penet_pct.plots.scenes import animation, colourings, show, side_by_side
+from penet_pct.plots.scenes import animation, show, side_by_side
 
 CHROMIUM = shutil.which("chromium")
 FLAGS = ["--use-angle=swiftshader", "--enable-unsafe-swiftshader"]  # WebGL without a graphics card
@@ -72,11 +73,11 @@ def test_no_figure_offers_to_upload_however_it_is_shown(opened, tmp_path):
     with patch("IPython.display.display") as display:
         show(foreign)
     shown = display.call_args.args[0]["application/vnd.plotly.v1+json"]
-    ours = [side_by_side({"a": (xyz, None)}), animation({"a": (xyz, None)}), colourings(xyz, {"z": xyz[:, 2]})]
+    ours = [side_by_side({"a": (xyz, None)}), animation({"a": (xyz, None)})]
     live = [Html(figure.to_html(include_plotlyjs=False, full_html=False, auto_play=False)) for figure in ours]
     live.append(Html(foreign.to_html(shown["config"], include_plotlyjs=False, full_html=False)))
     page = opened(write_page(tmp_path / "figures.html", "Figures", [foreign, *live]))
-    page.wait_for_function("document.querySelectorAll('.modebar').length === 5")
+    page.wait_for_function("document.querySelectorAll('.modebar').length === 4")
     assert_no_upload(page)
 
 
@@ -97,18 +98,40 @@ def test_a_run_report_and_a_sweep_report_draw_their_scenes(cli, opened, tmp_path
         assert len(panels) == 2 and all(len(panel) > 500 for panel in panels), report
 
 
-def test_a_view_page_draws_and_changes_its_colours(cli, opened, tmp_path):
-    cloud = room(0, density=0.02)
-    write_cloud(tmp_path / "room.ply", Cloud(cloud.xyz, cloud.fields | {"confidence": np.linspace(0, 1, len(cloud))}))
-    assert cli("view", tmp_path / "room.ply", "--out", tmp_path / "room.html").code == 0
-    page = opened(tmp_path / "room.html")
-    [by_class] = painted(page)
-    assert_no_upload(page)
-    page.locator(".updatemenu-button", has_text="confidence").click()
-    page.wait_for_selector(".colorbar")
-    [by_confidence] = painted(page)
-    assert len(by_class) > 2000 and len(by_confidence) > 2000
-    assert np.abs(by_class.mean(axis=0) - by_confidence.mean(axis=0)).max() > 15
+def test_a_view_page_hides_classes_in_every_colouring_and_finds_places(cli, opened, tmp_path):
+    xyz = np.random.default_rng(0).uniform(0, [40, 40, 0.1], (4000, 3)).round(2) + [651_000, 6_861_000, 90]
+    fields = {"label": np.where(xyz[:, 0] < 651_030, 6, 5), "confidence": np.linspace(0, 1, len(xyz))}
+    write_cloud(tmp_path / "tile.ply", Cloud(xyz, fields))
+    (tmp_path / "classes.json").write_text('{"</script><img src=x>": [6], "tree": [5]}', encoding="utf-8")
+    arguments = ["--classes", tmp_path / "classes.json", "--units", "ft", "--out", tmp_path / "tile.html"]
+    assert cli("view", tmp_path / "tile.ply", *arguments).code == 0
+    page = opened(tmp_path / "tile.html")
+    canvas = page.locator(".pp canvas")
+
+    def coloured():
+        page.evaluate("new Promise(requestAnimationFrame)")
+        pixels = np.asarray(Image.open(io.BytesIO(canvas.screenshot(style=".pp-key { opacity: 0 }"))).convert("RGB"))
+        return pixels[np.ptp(pixels, axis=2) > 20]
+
+    expect(page.locator(".pp-ruler")).to_have_text(re.compile(r"\d m"), timeout=240_000)
+    expect(page.locator(".pp-needle")).to_contain_text("N")
+    everything = coloured()
+    page.get_by_label("</script><img src=x>").uncheck()
+    trees = coloured()
+    page.get_by_title("Colour by").select_option("confidence")
+    by_confidence = coloured()
+    assert len(everything) > 3 * len(trees) > 3000 and len(by_confidence) == pytest.approx(len(trees), rel=0.1)
+    assert np.abs(trees.mean(axis=0) - by_confidence.mean(axis=0)).max() > 15
+
+    x, y, z = xyz[xyz[:, 0].argmax()]
+    page.get_by_title("Coordinates").fill(f"tile_12.laz: x {x:.2f}  y {y:.2f}  z {z:.2f}  (code 5, confidence 0.41)")
+    page.keyboard.press("Enter")
+    canvas.click()  # in its middle
+    *place, name = page.locator(".pp-readout").inner_text().split()
+    assert (
+        np.abs(np.array(place[1::2], float) - [x, y, z]).max() < 0.5 and name == "tree"
+    )  # it, or a dot that covers it
+    assert "Trust HTML" not in page.inner_text("body")
 
 
 @pytest.mark.slow

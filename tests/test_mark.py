@@ -127,7 +127,11 @@ def test_every_change_can_be_undone_also_after_reopening(scan):
         ("tile.marks.json", "my notes", "not valid JSON"),
         ("tile.marks.json", '{"penet_pct_marks": 2}', "upgrade"),
         ("tile.marks.json", '{"penet_pct_marks": 1, "marks": [{"xyz": [1, 2], "code": 2}]}', "damaged at marks 0"),
-        ("tile.marks.json", '{"penet_pct_marks": 1, "classes": {"a": 2}, "marks": [{"xyz": [1, 2, 3], "code": 2}]}', "another scan"),
+        (
+            "tile.marks.json",
+            '{"penet_pct_marks": 1, "classes": {"a": 2}, "marks": [{"xyz": [1, 2, 3], "code": 2}]}',
+            "another scan",
+        ),
         ("tile_labelled.laz", "a day's work", "no record"),
     ],
 )

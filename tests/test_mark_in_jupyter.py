@@ -52,7 +52,9 @@ def jupyter(tmp_path):
         def launch(*arguments):
             command = [sys.executable, "-c", "from penet_pct.cli import main; main()", "mark", *map(str, arguments)]
             servers.append(subprocess.Popen(command, env=os.environ | dict.fromkeys(folders, str(home))))
-            while not (found := re.search(r'href="([^"]+)"', "".join(p.read_text() for p in home.glob("jpserver-file-*")))):
+            while not (
+                found := re.search(r'href="([^"]+)"', "".join(p.read_text() for p in home.glob("jpserver-file-*")))
+            ):
                 assert servers[0].poll() is None
                 time.sleep(0.1)
             page.goto(found[1])

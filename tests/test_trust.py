@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from sklearn.metrics import jaccard_score
 
-from penet_pct import label, read_cloud, write_cloud
+from penet_pct import label, mark, read_cloud, write_cloud
 from penet_pct.data.synthetic.airborne import tile
 from penet_pct.reference.forest import dab
 
@@ -55,5 +56,31 @@ def test_trees_that_nobody_marked_get_little_confidence(tmp_path, whole):
 @pytest.mark.parametrize(("name", "message"), [("mine.csv", "no record"), ("doubts.txt", ".csv")])
 def test_the_table_replaces_nothing(cli, tmp_path, name, message):
     (tmp_path / name).write_text("mine", encoding="utf-8")
-    done = cli("label", written(tmp_path, spots([GROUND, TREE])), "--out", tmp_path / "out.laz", "--doubts", tmp_path / name)
+    done = cli(
+        "label", written(tmp_path, spots([GROUND, TREE])), "--out", tmp_path / "out.laz", "--doubts", tmp_path / name
+    )
     assert done.code == 2 and message in done.err and not (tmp_path / "out.laz").exists()
+
+
+def test_suggested_clicks_gain_twice_what_random_ones_do(real_data, tmp_path):
+    scan, gains = real_data / "oakland/train/part2_ah.laz", []
+    marking = mark(scan, marks=tmp_path / "marks.json", out=tmp_path / "out.laz", save=tmp_path / "model").marking
+    truth, rng = read_cloud(scan).labels[marking.shown.rows], np.random.default_rng(0)
+    codes = np.unique(truth[truth > 1]).tolist()
+    for code in codes:
+        marking.add_class(f"code {code}", code)
+        for point in rng.choice(np.flatnonzero(truth == code), 3):
+            marking.click(point, code)
+
+    def miou():
+        return jaccard_score(truth[truth > 1], marking.labels[truth > 1], average="macro")
+
+    first, at_random = marking.marks, lambda: rng.choice(np.flatnonzero(truth > 1))
+    for choose in (at_random, lambda: next(doubt.row for doubt in marking.doubts() if truth[doubt.row] > 1)):
+        while marking.marks != first:
+            marking.undo()
+        before = miou()
+        for point in (choose() for _ in range(15)):
+            marking.click(point, truth[point])
+        gains.append(miou() - before)
+    assert gains[1] > 2 * max(gains[0], 0.01)

@@ -1,6 +1,9 @@
 """`view`: what the page draws, what its table counts, and what it refuses."""
 
+import json
 import re
+from base64 import b64decode
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,39 +17,40 @@ from penet_pct.tools.view import view
 
 
 @pytest.fixture
-def page_of(tmp_path, monkeypatch):
-    """The page of a cloud (or of a path) as its text without scripts, and the figure in it."""
-    figures, draw = [], viewing.colourings
-    monkeypatch.setattr(viewing, "colourings", lambda *given: figures.append(draw(*given)) or figures[-1])
+def page_of(tmp_path):
+    """The page of a cloud (or of a path) as its text without scripts, and what its viewer is given."""
 
     def make(scan, name="scan.laz", **options):
         if isinstance(scan, Cloud):
             write_cloud(tmp_path / name, scan)
             scan = tmp_path / name
         text = view(scan, tmp_path / "page.html", overwrite=True, **options).read_text(encoding="utf-8")
-        return re.sub(r"<script.*?</script>| class=.short.", "", text, flags=re.S), figures[-1]
+        data = json.loads(text.rsplit('getElementById("viewer"), ', 1)[1].split(");</script>")[0])
+        xyz, index = (b64decode(data["arrays"][name]) for name in ("xyz", "class"))
+        drawn = SimpleNamespace(
+            xyz=np.frombuffer(xyz, np.float32).reshape(-1, 3),
+            names=np.array([each["name"] for each in data["classes"]])[np.frombuffer(index, np.uint8)],
+            modes=[each["name"] for each in data["scene"]["colourings"]],
+        )
+        return re.sub(r"<script.*?</script>|<style.*?</style>", "", text, flags=re.S), drawn
 
     return make
-
-
-def modes(figure):
-    return [frame.name for frame in figure.frames]
 
 
 def test_a_button_for_each_field_that_the_scan_has(page_of):
     room = rooms.room(0, density=0.02)
     sure = Cloud(room.xyz, room.fields | {"confidence": np.linspace(0, 1, len(room), dtype=np.float32)})
-    assert modes(page_of(sure, "room.ply")[1]) == ["class", "colour", "height", "confidence"]
-    assert modes(page_of(airborne.tile(0, density=0.02))[1]) == ["class", "height", "intensity"]
+    assert page_of(sure, "room.ply")[1].modes == ["class", "colour", "height", "confidence"]
+    assert page_of(airborne.tile(0, density=0.02))[1].modes == ["class", "height", "intensity"]
     text, figure = page_of(Cloud(room.xyz), "bare.xyz")
-    assert modes(figure) == ["height"] and figure.data[0].visible and "<table" not in text
+    assert figure.modes == ["height"] and "<table" not in text and "Trust HTML" in text
 
 
 def test_a_large_scan_is_thinned_but_counted_whole_and_keeps_its_rare_classes(page_of, monkeypatch):
     monkeypatch.setattr(viewing, "MAX_POINTS", 5000)
     cloud = airborne.tile(0)
     text, figure = page_of(cloud, classes=airborne.CLASSES)
-    drawn = {trace.name: len(trace.x) for trace in figure.data if trace.name}
+    drawn = dict(zip(*np.unique(figure.names, return_counts=True)))
     assert 4500 < sum(drawn.values()) < 5600
     assert drawn["pole"] > 3 * 5000 * (cloud.labels == 15).mean()
     for name, (code,) in airborne.CLASSES.items():
@@ -58,7 +62,7 @@ def test_codes_are_named_by_the_user_or_by_the_las_standard_and_never_hidden(pag
     text, _ = page_of(cloud)
     assert "<td>building</td><td>6</td>" in text and "<td>code 64</td>" in text and "LAS standard" in text
     text, figure = page_of(cloud, classes={"<b>roof</b>": [6]})
-    assert "&lt;b&gt;roof" in text and "<b>" not in text + figure.data[0].name
+    assert "&lt;b&gt;roof" in text and "<b>" not in text and "<b>roof</b>" in figure.names
     assert "<td>code 2</td>" in text and "LAS standard" not in text
 
 
@@ -67,7 +71,14 @@ def test_outliers_and_missing_coordinates_do_not_shrink_the_scene(page_of):
     xyz[0, 2], xyz[1] = 3000, np.nan
     text, figure = page_of(Cloud(xyz), "scan.npy")
     assert "998 of 1,000 points" in text and "outliers" in text
-    assert np.ptp(figure.layout.scene.zaxis.range) < 11 and len(np.unique(figure.data[0].y)) > 990
+    assert np.ptp(figure.xyz[:, 2]) < 11 and len(np.unique(figure.xyz[:, 1])) > 990
+
+
+def test_points_coded_as_noise_are_counted_and_not_drawn(page_of):
+    xyz, codes = np.random.default_rng(0).uniform(0, 10, (1000, 3)), np.repeat([18, 2], [100, 900])
+    xyz[:100, 2] += 500
+    text, figure = page_of(Cloud(xyz, {"label": codes}))
+    assert np.ptp(figure.xyz[:, 2]) < 11 and "<td>noise</td><td>7, 18</td><td>100</td>" in text
 
 
 def test_a_folder_is_one_scene(page_of, tmp_path):
@@ -75,7 +86,7 @@ def test_a_folder_is_one_scene(page_of, tmp_path):
     for index in range(2):
         write_cloud(tmp_path / "tiles" / f"{index}.laz", Cloud(cloud.xyz + (60 * index, 0, 0), cloud.fields))
     text, figure = page_of(tmp_path / "tiles")
-    assert f"of {2 * len(cloud):,} points" in text and np.ptp(figure.layout.scene.xaxis.range) > 115
+    assert f"of {2 * len(cloud):,} points" in text and np.ptp(figure.xyz[:, 0]) > 115
 
 
 def test_one_point_is_drawn_and_none_is_refused(page_of, tmp_path):

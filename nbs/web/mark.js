@@ -2,7 +2,7 @@
 
 class Panel {
   constructor(root, viewer, send) {
-    Object.assign(this, { viewer, send, state: null, review: null, chosen: null, ring: null, visited: 0 });
+    Object.assign(this, { viewer, send, state: null, review: null, heldOut: {}, chosen: null, ring: null, visited: 0 });
     [this.hint, this.status, this.basis] = [0, 1, 2].map(() => part("pp-note"));
     [this.list, this.suspects, this.problem] = [part(""), part(""), part("pp-problem")];
     this.hint.style.minHeight = "4.2em"; // so that the classes stay where they are
@@ -81,6 +81,8 @@ class Panel {
   receive(message, arrays) {
     if (message.kind === "labels") {
       this.viewer.closeSlice();
+      const wasLabelled = this.state?.can_save ?? true; // a scan without labels is easier to read by its heights
+      if (message.can_save !== wasLabelled) this.viewer.colourBy(message.can_save ? "class" : "height");
       const known = this.state?.classes.map((each) => each.code);
       const markable = message.classes.filter((each) => each.markable).map((each) => each.code);
       const added = known && markable.find((code) => !known.includes(code));
@@ -91,7 +93,7 @@ class Panel {
       clearTimeout(this.resting);
       this.resting = setTimeout(() => this.send({ action: "review" }), 250); // a quick next click goes first
     } else if (message.kind === "review") {
-      this.review = message;
+      Object.assign(this, { review: message, heldOut: message.held_out });
       this.viewer.setValues("confidence", arrays.confidence);
     } else {
       this.status.textContent = message.status ?? "";
@@ -134,7 +136,7 @@ class Panel {
     const count = this.state.marks.filter((mark) => mark.code === code).length;
     const facts = [code >= 0 && `code ${code}`, percent(share), markable && `${count} mark${count === 1 ? "" : "s"}`];
     const title = part("", name);
-    const notes = [facts.filter(Boolean).join(" · "), this.review?.held_out[code]].filter(Boolean).join("\n");
+    const notes = [facts.filter(Boolean).join(" · "), this.heldOut[code]].filter(Boolean).join("\n");
     const row = part("pp-class", this.viewer.showBox(each), part("", title, part("pp-note", notes)));
     if (!markable) return row;
     row.append(button("✎", `Rename ${name}`, () => this.rename(each, title)));

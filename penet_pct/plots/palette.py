@@ -21,7 +21,7 @@ SCALE = "viridis"
 _WEARERS = (
     "window, car",
     "door, fence",
-    "bookcase, bookshelf, vegetation, plant, high vegetation",
+    "bookcase, bookshelf, vegetation, plant, tree, high vegetation",
     "table, building",
     "wall, truck, sidewalk, water",
     "sofa, person",

@@ -7,6 +7,7 @@ __all__ = ['UNTRUSTED', 'web_file', 'script', 'Scene', 'as_bytes', 'colour_field
 
 # %% ../../nbs/plots/viewer.ipynb #2c453e9a
 import json
+import re
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from importlib.metadata import distribution
@@ -29,8 +30,10 @@ def web_file(name: str) -> str:
 def script(last: str) -> str:
     """three.js, the viewer, and then the script called `last`."""
     k3d = distribution("k3d").locate_file("k3d/static/standalone.js").read_text(encoding="utf-8")
-    take = "let THREE; const define = (name, needs, make) => (THREE = make().ThreeJsProvider.THREE);"
-    return "\n".join([take, k3d, web_file("viewer.js"), web_file(last)])
+    (three,) = re.findall(r"(\w\(\d+\));\w\.ColorManagement\.enabled", k3d)
+    bundle = f"{k3d[: k3d.rindex(',')]},{three}}})());"
+    take = "let THREE; const define = (name, needs, make) => (THREE = make());"
+    return "\n".join([take, bundle, web_file("viewer.js"), web_file(last)])
 
 # %% ../../nbs/plots/viewer.ipynb #c396e407
 class Scene(NamedTuple):

@@ -24,7 +24,7 @@ from ..core.progress import progress
 from ..data.io import Reading, files_of
 from ..penet_plus.learner import Learner, read_learner
 from ..penet_plus.model import FitSettings, TrainingSet, merge_sets, training_set
-from .corrected import CorrectedLabeller, Start, fit_corrected
+from .corrected import BaseNetwork, CorrectedLabeller, fit_corrected
 from .doubts import Doubt, find_doubts, write_doubts
 from .examples import Examples, parse_examples
 from .kinds import seen_in
@@ -61,7 +61,9 @@ def _by_marks(examples: Examples, batches: Sequence[Batch]) -> dict[Batch, set[i
     return {batch: codes[batch] for batch in sorted(codes, key=lambda batch: -len(codes[batch])) if codes[batch]}
 
 
-def tiling_for(examples: Examples, options: Options, voxel: float | None = None, start: Start | None = None) -> Tiling:
+def tiling_for(
+    examples: Examples, options: Options, voxel: float | None = None, start: BaseNetwork | None = None
+) -> Tiling:
     """How the scans are to be seen. Without a `voxel`, it is that of the best-marked scans, or of the first if none is."""
     scans = examples.scans
     batches = find_batches(scans, list(examples.codes))
@@ -81,7 +83,7 @@ def tiling_for(examples: Examples, options: Options, voxel: float | None = None,
     return Tiling(scans, batches, examples.fields, voxel, MARGIN * voxel, given)
 
 
-def _spots(piece: Piece, marks: np.ndarray, batch: Batch, tiling: Tiling, start: Start | None) -> Iterator[Spot]:
+def _spots(piece: Piece, marks: np.ndarray, batch: Batch, tiling: Tiling, start: BaseNetwork | None) -> Iterator[Spot]:
     row_of, clean = np.zeros(len(marks), np.int64), piece.found.noise == 0
     row_of[piece.index[clean]] = piece.rows[clean]
     firsts = np.cumsum([0, *(each.size for each in batch.files)])
@@ -96,7 +98,7 @@ def _spots(piece: Piece, marks: np.ndarray, batch: Batch, tiling: Tiling, start:
 
 
 def learn(
-    examples: Examples, tiling: Tiling, learner: Learner, recipe: FitSettings, start: Start | None = None
+    examples: Examples, tiling: Tiling, learner: Learner, recipe: FitSettings, start: BaseNetwork | None = None
 ) -> tuple[MarkedLabeller | CorrectedLabeller, Trust]:
     """A model fitted to the marks, and how well they predict each other."""
     spots = list[Spot]()
@@ -238,7 +240,7 @@ def label(
     with ExitStack() as locks:
         targets = Targets(locks, scans, out, save, doubts, overwrite, list(files))
         corrections = any(read_marks(path).start == "airborne" for path in files if is_marks_file(path))
-        start = Start() if corrections else None
+        start = BaseNetwork() if corrections else None
         marks = Examples(list(targets.plan), files, reading, start.network.optional if start else ())
         if not start:
             _need_two(set().union(*marks.codes.values()))

@@ -21,7 +21,7 @@ from ..data.io import Reading, output_name
 from ..geometry.overhead import is_airborne
 from ..penet_plus.learner import read_learner
 from ..penet_plus.model import FitSettings, TrainingSet
-from .corrected import CorrectedLabeller, Start, fit_corrected
+from .corrected import BaseNetwork, CorrectedLabeller, fit_corrected
 from .doubts import Doubt, find_doubts
 from .examples import Marked
 from .kinds import check_kind, seen_in
@@ -36,12 +36,12 @@ from .sites import Outline
 from .trust import Spot, Trust, find_spots, hold_out
 
 # %% ../../nbs/tools/marking.ipynb #17185e3d
-def _start_for(choice: str | None, outline: Outline, reading: Reading) -> Start | None:
+def _start_for(choice: str | None, outline: Outline, reading: Reading) -> BaseNetwork | None:
     if choice not in (None, "airborne", "none"):
         raise unknown("start", choice, ["airborne", "none"])
     if choice == "none" or (not choice and (len(outline.sample) < 500 or not is_airborne(outline.sample.xyz))):
         return None
-    start = Start()
+    start = BaseNetwork()
     try:
         if not reading.units:
             check_kind(str(outline.path), outline.footprint, start.network.seen, start.network.voxel, outline.declared)

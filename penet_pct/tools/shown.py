@@ -30,7 +30,7 @@ from penet_pct.penet_plus.model import (
     with_learner,
 )
 from ..penet_plus.smoothing import smooth
-from .corrected import CorrectedLabeller, Start
+from .corrected import BaseNetwork, CorrectedLabeller
 from .marked import MarkedLabeller
 from .pieces import Piece, Tiling, joined
 
@@ -51,7 +51,7 @@ class _Part(NamedTuple):
     unmarked: TrainingSet  # for its pool
 
 
-def _part(piece: Piece, wanted: np.ndarray, learner: Learner, start: Start | None, closed: np.ndarray) -> _Part:
+def _part(piece: Piece, wanted: np.ndarray, learner: Learner, start: BaseNetwork | None, closed: np.ndarray) -> _Part:
     here, context = wanted[piece.rows] & (piece.found.noise == 0), piece.context
     points = piece.index[here]
     if wanted.all():
@@ -76,7 +76,12 @@ class Shown:
     """A scan's clean points in a random order, or a sample of them that has the rows `needed`."""
 
     def __init__(
-        self, tiling: Tiling, learner: Learner, start: Start | None, finished: Collection[int], needed: Sequence[int]
+        self,
+        tiling: Tiling,
+        learner: Learner,
+        start: BaseNetwork | None,
+        finished: Collection[int],
+        needed: Sequence[int],
     ) -> None:
         (batch,), self.start, self.groups = tiling.batches, start, column_groups(tiling.fields)
         scan = tiling.scans.read(batch.files[0].path)

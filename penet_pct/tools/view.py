@@ -8,6 +8,7 @@ __all__ = ['MAX_POINTS', 'view']
 # %% ../../nbs/tools/view.ipynb #233767dd
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,24 +17,28 @@ from ..core.errors import UserError
 from ..core.locks import exclusive
 from ..core.ownership import Output
 from ..core.progress import progress
-from ..data.attributes import attributes, varying_fields
 from ..data.classes import Classes, class_index, read_classes
 from ..data.cloud import COLOUR, Cloud
 from ..data.io import LAS, Reading, find_scans, unlabelled_codes
 from ..geometry.hashing import fair_sample
 from ..plots.page import heading, table, write_page
-from ..plots.scenes import colourings
+from ..plots.viewer import colour_fields, legend, scene_of, viewer_part
 from .labelling import listed
+from .marks import LAS_CLASSES
 
 # %% ../../nbs/tools/view.ipynb #cd3fb500
-MAX_POINTS = 200_000
+MAX_POINTS = 500_000
 _MAX_CLASSES = 40
 
 
-def _sample(path: Path, count: int, reading: Reading) -> tuple[Cloud, Counter[int]]:
-    """About `count` finite points of a scan, in metres and named by what was read, and the number of points with each code (-1 for none)."""
+def _sample(
+    path: Path, count: int, reading: Reading, classes: Classes | None
+) -> tuple[Cloud, Counter[int], np.ndarray]:
+    """About `count` finite points of a scan, in metres and named by what was read, the number of points with each code (-1 for none), and its frame."""
     cloud = reading.read(path, ("label", "confidence", "intensity", *COLOUR))
-    frame, rows, labels = reading.frame(cloud), [fair_sample(cloud.xyz, count)], cloud.labels
+    xyz = np.require(cloud.xyz, requirements="W")
+    xyz[reading.flagged(cloud, classes)] = np.nan
+    cloud, rows, labels = replace(cloud, xyz=xyz), [fair_sample(xyz, count)], cloud.labels
     if labels is None:
         labels = np.full(len(cloud), -1, np.int8)
     counts = Counter(dict(zip(*(each.tolist() for each in np.unique(labels, return_counts=True)))))
@@ -41,43 +46,22 @@ def _sample(path: Path, count: int, reading: Reading) -> tuple[Cloud, Counter[in
         if len(cloud) > count and own < len(cloud) / 100:
             members = np.flatnonzero(labels == code)
             rows.append(members[fair_sample(cloud.xyz[members], count // 100)])
-    kept = np.unique(np.concatenate(rows))
+    frame, kept = reading.frame(cloud), np.unique(np.concatenate(rows))
     sample = cloud[kept]
 
-    fields = {"label": labels[kept].astype(np.int64)}
-    varying = varying_fields(sample)
-    if "red" in varying:
-        fields["colour"] = attributes(sample, COLOUR)
-    if "intensity" in varying:
-        fields["intensity"] = attributes(sample, ["intensity"])[:, 0]
+    fields = {"label": labels[kept].astype(np.int64)} | colour_fields(sample)
     if "confidence" in sample.fields and sample.fields["confidence"].ndim == 1:
         fields["confidence"] = np.nan_to_num(sample.fields["confidence"].astype(np.float32))
-    return Cloud(sample.xyz @ frame, fields, cloud.summary.replace(cloud.name, path.name, 1)), counts
+    return Cloud(sample.xyz @ frame, fields, cloud.summary.replace(cloud.name, path.name, 1)), counts, frame
 
 
 def _near(xyz: np.ndarray) -> np.ndarray:
     """Which points are not far outliers. One stray echo a kilometre up would shrink the rest to a speck."""
-    low, high = np.percentile(xyz, [1, 99], axis=0)
+    low, high = np.percentile(xyz, [2, 98], axis=0)
     margin = (high - low).max() or np.inf
     return ((xyz >= low - margin) & (xyz <= high + margin)).all(axis=1)
 
 # %% ../../nbs/tools/view.ipynb #bf1601b0
-_LAS_CLASSES = {
-    "ground": [2],
-    "low vegetation": [3],
-    "medium vegetation": [4],
-    "high vegetation": [5],
-    "building": [6],
-    "noise": [7, 18],
-    "water": [9],
-    "rail": [10],
-    "road": [11],
-    "wire": [13, 14],
-    "transmission tower": [15],
-    "bridge": [17],
-}
-
-
 def _name_codes(counts: Counter[int], known: dict[str, list[int]], unlabelled: Sequence[int]) -> dict[str, list[int]]:
     """The known classes, and a class for each of the commonest other codes. The rest are drawn as unlabelled."""
     taken = {-1, *unlabelled, *(code for codes in known.values() for code in codes)}
@@ -114,35 +98,34 @@ def view(
 def _parts(scan: str | Path, title: str, classes: str | Path | Classes | None, reading: Reading) -> list[object]:
     paths = find_scans(scan)
     standard = classes is None and all(path.suffix.lower() in LAS for path in paths)
-    known = _LAS_CLASSES if standard else {} if classes is None else read_classes(classes)
-    read = [_sample(path, 1 + MAX_POINTS // len(paths), reading) for path in progress(paths, "Reading")]
-    samples, counts = [sample for sample, _ in read if len(sample)], sum((each for _, each in read), Counter())
+    known = LAS_CLASSES if standard else {} if classes is None else read_classes(classes)
+    count, own = 1 + MAX_POINTS // len(paths), None if standard else known
+    read = [_sample(path, count, reading, own) for path in progress(paths, "Reading")]
+    samples, counts = [sample for sample, *_ in read if len(sample)], sum((each for _, each, _ in read), Counter())
     if not samples:
-        raise UserError(f"{scan} has no points with finite coordinates: there is nothing to draw.")
+        raise UserError(
+            f"{scan} has no points with finite coordinates that are not withheld or noise: there is nothing to draw."
+        )
 
     shared = [name for name in samples[0].fields if all(name in sample.fields for sample in samples)]
     fields = {name: np.concatenate([sample.fields[name] for sample in samples]) for name in shared}
     cloud = Cloud(np.concatenate([sample.xyz for sample in samples]), fields)
     near = _near(cloud.xyz)
-    cloud = cloud[near]
+    cloud = cloud[np.random.default_rng(0).permutation(np.flatnonzero(near))]
     named = _name_codes(counts, known, unlabelled_codes(paths[0]) if reading.unlabelled is None else reading.unlabelled)
-    index = class_index(cloud.fields.pop("label"), named)
-    values = ({"class": index} if (index >= 0).any() else {}) | cloud.fields | {"height": cloud.xyz[:, 2]}
-    order = sorted(values, key=("class", "colour", "height", "intensity", "confidence").index)
+    present, index = np.unique(class_index(cloud.fields.pop("label"), named), return_inverse=True)
+    if len(present) > 256:
+        raise UserError(f"{scan} has {len(present)} classes, and a page shows 256: give --classes with fewer.")
+    names, labelled = [*named, "unlabelled"], bool(present.max() >= 0)
+    scene = scene_of(cloud.xyz, cloud.fields, read[0][2], by_class=labelled)
 
-    notes = [f"{len(cloud):,} of {counts.total():,} points are drawn."]
+    notes = [f"{len(cloud):,} of {counts.total():,} points are drawn, and none that is withheld or coded as noise."]
     if not near.all():
         notes.append(f"Far outliers are left out ({(~near).sum():,} of the points sampled).")
-    notes.append(
-        "Drag to turn, right-drag to move, scroll to zoom. Height is in metres, intensity in standard deviations."
-    )
-    parts = [
-        heading(title, 1),
-        " ".join(notes),
-        colourings(cloud.xyz, {key: values[key] for key in order}, list(named)),
-    ]
-    if "class" in values:
-        parts.append("Click a class in the legend to hide it, or double-click to see it alone.")
+    notes.append("Drag to turn, right-drag to move, and scroll to zoom. Point at the scan to read its coordinates.")
+    classes_drawn = legend({position: names[position] for position in present.tolist()})
+    parts = [heading(title, 1), " ".join(notes), viewer_part(scene, classes_drawn, index)]
+    if labelled:
         if standard:
             parts.append("Classes are named as in the LAS standard; give --classes if your codes mean something else.")
         parts.append(table(["Class", "Codes", "Points", "Share"], _rows(named, counts)))
