@@ -9,8 +9,7 @@ function showPage(root, { scene, classes, arrays }) {
 
   const answer = part("pp-note");
   const place = element("input", { type: "text", placeholder: "x y z", title: "Coordinates" });
-  const find = (event) => {
-    event.preventDefault();
+  const find = () => {
     const numbers = (place.value.match(/-?\d+(\.\d+)?/g) ?? []).map(Number); // a line from `label` will do
     const named = [..."xyz"].map((axis) => place.value.match(`\\b${axis} (-?[\\d.]+)`)?.[1]).map(Number);
     const stored = named.some(Number.isNaN) ? numbers : named;
@@ -21,6 +20,7 @@ function showPage(root, { scene, classes, arrays }) {
     if (inside) viewer.goTo(xyz);
   };
   const legend = classes.map((each) => element("label", { className: "pp-class" }, viewer.showBox(each), each.name));
-  const form = element("form", { className: "pp-row", onsubmit: find }, place, element("button", {}, "Go"));
+  place.onkeydown = ({ key }) => void (key === "Enter" && find()); // JupyterLab's frame would not submit a form
+  const form = part("pp-row", place, button("Go", "Go to this place", find));
   root.replaceChildren(viewer.node, part("pp-panel", part("pp-title", "Classes"), ...legend, part("pp-title", "Find a place"), form, answer));
 }

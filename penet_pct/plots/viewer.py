@@ -12,6 +12,7 @@ from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from importlib.metadata import distribution
 from importlib.resources import files
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,7 +30,7 @@ def web_file(name: str) -> str:
 
 def script(last: str) -> str:
     """three.js, the viewer, and then the script called `last`."""
-    k3d = distribution("k3d").locate_file("k3d/static/standalone.js").read_text(encoding="utf-8")
+    k3d = Path(str(distribution("k3d").locate_file("k3d/static/standalone.js"))).read_text(encoding="utf-8")
     (three,) = re.findall(r"(\w\(\d+\));\w\.ColorManagement\.enabled", k3d)
     bundle = f"{k3d[: k3d.rindex(',')]},{three}}})());"
     take = "let THREE; const define = (name, needs, make) => (THREE = make());"

@@ -121,7 +121,7 @@ class Marking:
         sought = Marked(np.array([mark.xyz for mark in marks]), np.arange(len(marks)), typed=True)
         sought.look_in(self.scan, self.tiling.scans.outline(self.scan.path).footprint.spacing)
         if sought.share_found() < 1:
-            place = ", ".join(f"{value:.10g}" for value in marks[sought.nearest.argmax()].xyz)
+            place = ", ".join(f"{value:.10g}" for value in marks[int(sought.nearest.argmax())].xyz)
             raise UserError(
                 f"The mark at {place} is near no point of {self.scan.path}: if {self.file.path} is for another scan,"
                 " give --marks a new name."
