@@ -144,6 +144,7 @@ def score(
         )
     basis = f"{labelled:,} labelled points of {total:,}"
     if sources:
-        basis += f", classes from {sources[0]}" + f" and {len(sources) - 1} more" * (len(sources) > 1)
+        first = sources[0].relative_to(Path.cwd()) if sources[0].is_relative_to(Path.cwd()) else sources[0]
+        basis += f", classes from {first}" + f" and {len(sources) - 1} more" * (len(sources) > 1)
     read = listed([f"Compared {pair[0]} with {summary}" for pair, (_, summary) in zip(pairs, found)])
     return ScoreReport.over(tallies, list(named), "\n".join([*read, basis]))
