@@ -29,9 +29,9 @@ class FitSettings(Config):
     emphasis: float = Field(default=1, ge=0)  # the power of the groups' weights
     learner: float = Field(default=0.6, ge=0)  # the length of the learner's features, beside the context's 1
     whitening: float = Field(default=0.5, ge=0)
-    penalty: float = Field(default=1.5e-4, gt=0)
+    penalty: float = Field(default=5e-4, gt=0)
     rounds: int = Field(default=2, ge=0)  # of self-training
-    prior: float = Field(default=0.55, ge=0)
+    prior: float = Field(default=0.7, ge=0)
     smoothing: int = Field(default=10, ge=0)  # steps
 
 # %% ../../nbs/penet_plus/model.ipynb #fbc896de
@@ -144,6 +144,8 @@ def fit_model(data: TrainingSet, groups: Sequence[str], learner: Learner, settin
     features, pool, nearby = (with_learner(rows, groups, learner) for rows in (data.features, data.pool, data.nearby))
     scale = scales(pool, np.array([features[labels == c].mean(0) for c in range(len(codes))]), groups, settings)
     components = scale[:, None] * principal_components(pool * scale)
+    height = np.flatnonzero(np.array(groups) == "height")
+    nearby[:, height] = pool[:, height]
     transform = scale[:, None] * whitener(pool * scale, nearby * scale, settings.whitening)
     features, pool = features @ transform, pool @ transform
 

@@ -57,8 +57,9 @@ def _ground_codes(cloud: Cloud, reading: Reading, classes: Classes) -> list[int]
 def read_scan(path: Path, reading: Reading, classes: Classes, fields: Sequence[str] = ATTRIBUTES) -> Scan:
     """`classes` are the user's, which may give LAS's codes other meanings."""
     cloud = reading.read(path, [*fields, "label"])
-    frame, flagged, xyz = reading.frame(cloud), reading.flagged(cloud, classes), np.require(cloud.xyz, requirements="W")
+    flagged, xyz = reading.flagged(cloud, classes), np.require(cloud.xyz, requirements="W")
     xyz[flagged] = np.nan
+    frame = reading.frame(replace(cloud, xyz=xyz))
     if (frame != np.eye(3)).any():
         with np.errstate(invalid="ignore"):
             for start in range(0, len(xyz), 2**20):  # in place, as a copy may be gigabytes

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ..data.classes import Classes
 from ..data.dataset import Dataset
-from ..geometry.hashing import fair_sample
+from ..geometry.overhead import is_airborne
 from ..pct_prompt.presets import FINE_TUNING
 from .recipes import recipe_of
 from .scene_training import ScenePlan, draws_worth, sized_for
@@ -55,12 +55,5 @@ def tuning_plan(old: ScenePlan, dataset: Dataset, steps: int, seed: int, voxel: 
 
 # %% ../../nbs/training/finetuning.ipynb #90e63cc8
 def seen_from_the_air(dataset: Dataset) -> bool:
-    "Whether in most scenes the fullest tenth of the columns, each 3 m wide, holds under 28% of the points."
-    scenes, votes = dataset.split("train"), []
-    for scene in scenes[:: -(-len(scenes) // 9)]:
-        xyz = scene.load().xyz
-        plan = xyz[fair_sample(xyz, 500_000), :2]
-        side = max(3, float(np.ptp(plan, axis=0).prod() * 30 / len(plan)) ** 0.5)
-        counts = np.sort(np.unique(np.floor(plan / side) @ [1.0, 1e6], return_counts=True)[1])
-        votes.append(len(counts) >= 80 and counts[-(len(counts) // 10) :].sum() < 0.28 * counts.sum())
-    return bool(np.mean(votes) > 0.5)
+    scenes = dataset.split("train")
+    return bool(np.mean([is_airborne(scene.load().xyz) for scene in scenes[:: -(-len(scenes) // 9)]]) > 0.5)
