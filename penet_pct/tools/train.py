@@ -83,7 +83,7 @@ class Trained:
         lines = [
             *listed([f"Read {line}" for line in self.read], most=100),
             f"Classes: {', '.join(self.settings.classes)}",
-            f"Fields: {', '.join(['x, y, z', *fields])}",
+            f"Fields: {', '.join(['x, y, z', *fields])} (those that vary in most scans)",
             f"{plan.recipe.schedule.steps:,} steps on voxels of {plan.cropping.voxel:g} m"
             + ", starting from a trained model" * tuned,
         ]
@@ -100,8 +100,8 @@ class Trained:
 
 
 def _labelled_dataset(folder: str | Path, classes: Any, reading: Reading, start: Start) -> tuple[Dataset, list[str]]:
-    "The training scans, with the fields that half of their points have or that `start` reads; and the classes that they lack."
-    fields = dict.fromkeys(ATTRIBUTES, 0.5) | dict.fromkeys(start.settings.fields if start.model else (), 0.0)
+    "The training scans, with the fields that most of their points have or that `start` reads; and the classes that they lack."
+    fields = dict.fromkeys(ATTRIBUTES, 0.6) | dict.fromkeys(start.settings.fields if start.model else (), 0.0)
     dataset = open_folder(folder, classes=classes, reading=reading, splits=("train",), attributes=fields)
     counts = [sum(column) for column in zip(*(scene.counts for scene in dataset.scenes))]
     present = [name for name, count in zip(dataset.classes, counts) if count]
