@@ -20,6 +20,7 @@ def test_the_readmes_commands_run_as_written(cli, tmp_path, monkeypatch):
     Path("tiles/classes.json").write_text(json.dumps(airborne.CLASSES))
     cloud.fields["label"] = dab(cloud.xyz, cloud.labels.astype(int), 2, 0, points=10).clip(0).astype(np.uint8)
     write_cloud("marked.laz", cloud)
+    write_cloud("tile.laz", airborne.tile(5, density=0.1))
 
     commands = [shlex.split(line, comments=True) for line in re.findall(r"^penet-pct (.*)", README, re.MULTILINE)]
     assert len(commands) >= 7
