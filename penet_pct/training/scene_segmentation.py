@@ -21,7 +21,7 @@ from ..pct_prompt.presets import PRESETS
 from .dense_runs import DenseExperiment, DenseStage
 from .devices import evaluate, is_main
 from .loop import History
-from .metrics import Scores, confusion, overlap
+from .metrics import Scores, overlap, partial_confusion
 from .recipes import build_network
 from .runs import keep
 from .scene_training import ScenePlan, SceneTraining, plan_scenes
@@ -31,6 +31,7 @@ from .stages import save_weights
 # %% ../../nbs/training/scene_segmentation.ipynb #17ad744c
 class TrainScenes(DenseStage):
     voxel: float | None = None
+    descriptors: bool | None = None
 
     def open(self) -> Dataset:
         return open_dataset(self.dataset, self.data, self.preset, builtin="airborne")
@@ -40,7 +41,7 @@ class TrainScenes(DenseStage):
 
     def run(self, folder: Path) -> None:
         dataset, domain = self.open(), DenseExperiment.domain(self.dataset)
-        options: dict[str, Any] = self.model_dump(include={"steps", "method", "seed", "voxel"})
+        options: dict[str, Any] = self.model_dump(include={"steps", "method", "seed", "voxel", "descriptors"})
         plan = plan_scenes(dataset, self.preset, domain, self.network, **options)
         model = build_network(plan.recipe, self.weights_file())
         history = SceneTraining(dataset, plan).fit(model, folder, PRESETS[self.preset][domain].validations)
@@ -49,11 +50,11 @@ class TrainScenes(DenseStage):
         shown = int(np.argmax([np.log1p(scene.counts).sum() for scene in scenes]))
 
         def score_at(model: nn.Module, i: int) -> tuple[np.ndarray, dict[str, Any]]:
-            points = scenes[i].load()
+            points = scenes[i].load(mixtures=True)
             predicted = Segmenter(model, plan.recipe.network, plan.cropping).scene(points)
             rows = np.random.default_rng(0).choice(len(predicted), min(len(predicted), 40_000) * (i == shown), False)
-            sample = {"xyz": points.xyz[rows], "truth": points.labels[rows], "predicted": predicted[rows]}
-            return confusion(points.labels, predicted, len(dataset.classes)), sample
+            sample = {"xyz": points.xyz[rows], "truth": scenes[i].load().labels[rows], "predicted": predicted[rows]}
+            return partial_confusion(points.labels, predicted, dataset.meanings()), sample
 
         counts, samples = zip(*evaluate(model, len(scenes), score_at, title="Scoring"))
         if is_main():
@@ -83,6 +84,7 @@ class SceneResult(NamedTuple):
 # %% ../../nbs/training/scene_segmentation.ipynb #dd4e60d7
 class SceneSegmentation(DenseExperiment):
     voxel: float | None = Field(default=None, gt=0, description="in metres; by default it is chosen from the data")
+    descriptors: bool | None = Field(default=None, description="also feed shape descriptors and height above ground")
 
     def open(self) -> Dataset:
         return open_dataset(self.dataset, self.data, self.preset, builtin="airborne")
@@ -103,7 +105,8 @@ class SceneSegmentation(DenseExperiment):
 
     def run(self) -> dict[str, SceneResult]:
         "Each network's result, by title. The last is the run's own, and its scene is copied to `out`."
-        stages = {title: TrainScenes(**fields, voxel=self.voxel) for title, fields in self.stage_fields().items()}
+        inputs = self.model_dump(include={"voxel", "descriptors"})
+        stages = {title: TrainScenes(**fields, **inputs) for title, fields in self.stage_fields().items()}
         folders = {title: stage.ensure(self.compute) for title, stage in stages.items()}
         keep(self, list(folders.values())[-1] / "scene.npz")
         return {title: SceneResult.read(folder) for title, folder in folders.items()}
@@ -115,7 +118,7 @@ class SceneSegmentation(DenseExperiment):
         return {
             **own.scores.to_dict(),
             **({"baseline": baseline[0].scores.to_dict()} if baseline else {}),
-            "confusion": own.counts.sum(axis=0).tolist(),
+            "confusion": own.counts.sum(axis=0)[: len(dataset.classes)].tolist(),
             "history": own.history,
             "voxel": own.plan.cropping.voxel,
             "fingerprint": dataset.fingerprint,

@@ -23,6 +23,7 @@ from .airborne_draws import prepare_pieces
 from .dense_losses import cross_entropy, lovasz
 from .devices import evaluate
 from .loop import History, TrainingSetup, seconds_per_step
+from .metrics import overlap, partial_confusion
 from .recipes import Recipe, recipe_of
 from .scene_batches import SceneBatch, SceneBatches, held_out, prepare_draws, validation_shares
 from .segmenting import Segmenter
@@ -72,8 +73,11 @@ def plan_scenes(
     method: str,
     seed: int,
     voxel: float | None = None,
+    descriptors: bool | None = None,
 ) -> ScenePlan:
     setting = PRESETS[preset][task]
+    if descriptors is not None:
+        setting = setting._replace(descriptors=descriptors)
     cropping = cropping_for(dataset, setting, network.pyramid.points, voxel)
     recipe = recipe_of(setting, sized_for(network, dataset, cropping), steps, method, seed)
     return ScenePlan(recipe=recipe, cropping=cropping, draws=draws_worth(dataset, steps, setting.draws))
@@ -81,10 +85,8 @@ def plan_scenes(
 # %% ../../nbs/training/scene_training.ipynb #68e19957
 def partial_overlap(labels: np.ndarray, predicted: np.ndarray, meanings: np.ndarray) -> np.ndarray:
     "(3, classes): each class's intersection, union and number of true points."
-    classes, counts = meanings.shape[1], np.zeros(meanings.shape, np.int64)
-    np.add.at(counts, (labels[labels >= 0], predicted[labels >= 0]), 1)
-    true = counts[:classes].sum(axis=1)
-    return np.stack([counts.diagonal(), true + (counts * ~meanings).sum(axis=0), true])
+    counts = partial_confusion(labels, predicted, meanings)
+    return np.stack([*overlap(counts), counts.sum(axis=1)[: meanings.shape[1]]])
 
 # %% ../../nbs/training/scene_training.ipynb #794ea3f7
 class SceneTraining:
