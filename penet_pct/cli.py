@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['app', 'Folder', 'Scans', 'Labelled', 'Keep', 'Confidence', 'Units', 'Columns', 'LabelField', 'Up', 'Unlabelled',
-           'Overwrite', 'Height', 'Voxel', 'Doubts', 'Classes', 'WITH_PARAMETERS', 'demo', 'list_experiments', 'run',
-           'sweep', 'report', 'mark', 'label', 'train', 'predict', 'score', 'view', 'tutorials', 'cache', 'main']
+           'Overwrite', 'Height', 'Voxel', 'Device', 'Doubts', 'Classes', 'WITH_PARAMETERS', 'demo', 'list_experiments',
+           'run', 'sweep', 'report', 'mark', 'label', 'train', 'predict', 'score', 'view', 'tutorials', 'cache', 'main']
 
 # %% ../nbs/cli.ipynb #f9e7d803
 import re
@@ -48,6 +48,9 @@ Unlabelled = Annotated[list[str] | None, Option(metavar="CODES|none", help="The 
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace files that are edited, foreign or from other input.")]
 Height = Annotated[bool, Option("--height", help="Also write each point's HeightAboveGround.")]
 Voxel = Annotated[float | None, Option(metavar="METRES", help="The voxel size; by default it follows the data.")]
+Device = Annotated[
+    str, Option(metavar="auto|cpu|cuda|mps", help="Where the network runs; auto takes a GPU if there is one.")
+]
 Doubts = Annotated[Path | None, Option(metavar="FILE.csv", help="Also write the doubtful places and marks.")]
 Classes = Annotated[Path | None, Option(metavar="JSON", help='Class names and their codes: {"ground": [2], ...}.')]
 # Typer has no repeatable option of two values, so `-p` is left among the extra arguments, and read here.
@@ -241,6 +244,7 @@ def train(
         str | None, Option(help="The start: airborne (the default for such scans), none, a model or a checkpoint.")
     ] = None,
     seed: Annotated[int, Option(min=0)] = 0,
+    device: Device = "auto",
     columns: Columns = None,
     label_field: LabelField = None,
     units: Units = None,
@@ -260,6 +264,7 @@ def predict(
     keep: Keep = None,
     min_confidence: Confidence = 0.0,
     height: Height = False,
+    device: Device = "auto",
     columns: Columns = None,
     label_field: LabelField = None,
     units: Units = None,

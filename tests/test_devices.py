@@ -1,6 +1,8 @@
 """What training needs of a GPU, as far as it can be checked without one."""
 
 import pickle
+import subprocess
+import sys
 import threading
 import weakref
 from types import SimpleNamespace
@@ -11,9 +13,12 @@ from nbformat.v4 import new_code_cell, new_notebook
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from penet_pct import predict, train
+from penet_pct.backbones.dgcnn import DGCNN
+from penet_pct.core.errors import UserError
 from penet_pct.jobs.execution import in_kernel
 from penet_pct.timing.steps import SETUPS
-from penet_pct.training import loading
+from penet_pct.training import devices, loading
 from penet_pct.training.devices import on_threads
 
 
@@ -64,8 +69,9 @@ def test_a_paper_step_reads_no_value_and_fits_24_gb(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", SETUPS)
-def test_bfloat16_gives_nearly_the_loss_and_gradient_of_float32(name, tmp_path):
+def test_bfloat16_gives_nearly_the_loss_and_gradient_of_float32(name, tmp_path, monkeypatch):
     setup, found = SETUPS[name]("smoke", "smoke", tmp_path), []
+    monkeypatch.setattr(DGCNN, "forward", DGCNN._features)  # as on a GPU: on a CPU it turns autocast off
     batch = setup.batch_at(0)
     for mixed in (False, True):
         torch.manual_seed(0)
@@ -74,6 +80,7 @@ def test_bfloat16_gives_nearly_the_loss_and_gradient_of_float32(name, tmp_path):
         gradients = torch.autograd.grad(loss, list(setup.model.parameters()), materialize_grads=True)
         found.append((loss.item(), torch.cat([each.flatten() for each in gradients])))
     (exact, direction), (rough, rough_direction) = found
+    assert not torch.equal(direction, rough_direction)
     assert rough == pytest.approx(exact, rel=0.02) and torch.cosine_similarity(direction, rough_direction, dim=0) > 0.95
 
 
@@ -96,6 +103,45 @@ def test_a_notebook_that_the_command_runs_can_start_loader_workers():
     executed = []
     in_kernel(lambda kernel: executed.append(kernel.execute(new_notebook(cells=[cell]), {})))
     assert "[2, 1]\n" in [output.get("text") for output in executed[0].cells[-1].outputs]
+
+
+def test_a_script_with_no_main_guard_can_start_loader_workers_and_they_use_no_shared_memory(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(
+        "import torch\nfrom penet_pct.training.loading import batches\nprint('started')\n"
+        "print([(len(batch), batch.is_shared()) for batch in batches(torch.ones, range(1, 4), workers=1)])"
+    )
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True)
+    assert done.stdout == "started\n[(1, False), (2, False), (3, False)]\n"
+
+
+def test_a_launchers_one_thread_does_not_leave_a_gpu_without_workers(monkeypatch):
+    monkeypatch.setattr("numba.config.NUMBA_DEFAULT_NUM_THREADS", 32)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    assert loading.spare_cores() == 0
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
+    assert loading.spare_cores() == 7
+
+
+def test_the_cpu_can_be_chosen_beside_a_gpu_and_an_absent_device_is_refused(tmp_path, monkeypatch):
+    devices.processes()
+    monkeypatch.setattr(devices, "_available", lambda: ["mps", "cpu"])
+    with devices.using("cpu"):
+        assert list(on_threads(lambda _: devices.device().type, range(3))) == ["cpu"] * 3
+    assert devices.device().type == "mps"
+    with pytest.raises(UserError, match="cannot use a cuda device here: choose from auto, mps, cpu"):
+        train(tmp_path, tmp_path / "model", device="cuda")
+    with pytest.raises(UserError, match="gpu"):
+        predict("airborne", tmp_path, tmp_path / "out", device="gpu")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("native", [False, True])
+def test_a_cpu_uses_bfloat16_only_for_a_large_network_and_only_with_the_instructions(native, monkeypatch):
+    monkeypatch.setattr(devices, "_cpu_has_bfloat16", lambda: native)
+    for width, expected in ((100, False), (4000, native)):
+        with devices.using("cpu"), devices.mixed_precision(torch.nn.Linear(width, width, device="meta")):
+            assert ((torch.ones(2, 2) @ torch.ones(2, 2)).dtype == torch.bfloat16) == expected
 
 
 def test_threads_leave_pytorch_as_they_found_it(monkeypatch):

@@ -60,7 +60,7 @@ def test_a_full_disk_leaves_the_earlier_weights(tmp_path, monkeypatch):
 
 def test_two_processes_count_each_item_once_and_score_as_one_does(alone, tmp_path, monkeypatch):
     monkeypatch.chdir(HERE)
-    Toy().execute(tmp_path, Compute(processes=2))
+    Toy().execute(tmp_path, Compute(processes=2, device="cpu"))
     one, two = read_json(alone / "toy.json"), read_json(tmp_path / "toy.json")
     assert two["processes"] == 2 and two["given"] == one["given"] and len(two["given"]) == 7
     model = network()
@@ -73,7 +73,7 @@ def test_two_processes_count_each_item_once_and_score_as_one_does(alone, tmp_pat
 def test_a_users_mistake_in_a_worker_comes_back_as_one_line(tmp_path, monkeypatch):
     monkeypatch.chdir(HERE)
     with pytest.raises(UserError, match="^No such class: mend it.$"):
-        Toy(refuse=True).execute(tmp_path, Compute(processes=2))
+        Toy(refuse=True).execute(tmp_path, Compute(processes=2, device="cpu"))
 
 
 def test_a_launcher_that_starts_too_few_processes_is_caught(tmp_path, monkeypatch):

@@ -119,7 +119,7 @@ def parameters_cell(name: str) -> str | None:
     fields, first, last = (
         experiment.model_fields,
         ["out", "preset", "seed", "data", "dataset"],
-        ["processes", "launcher", "tensorboard"],
+        ["device", "processes", "launcher", "tensorboard"],
     )
     if not all(field.description for field in fields.values()):
         return None

@@ -26,7 +26,18 @@ from ..training.settings import completed, flattened
 SWEEP_FILE = "sweep.json"
 AVERAGED = ("fold", "seed")
 CONDITIONS = ("protocol", "data set", "preset")
-_NO_SETTINGS = {"format", "experiment", "out", "launcher", "tensorboard", "data", "dataset", *AVERAGED, *CONDITIONS}
+_NO_SETTINGS = {
+    "format",
+    "experiment",
+    "out",
+    "device",
+    "launcher",
+    "tensorboard",
+    "data",
+    "dataset",
+    *AVERAGED,
+    *CONDITIONS,
+}
 
 # %% ../../nbs/jobs/results.ipynb #dd42a0de
 @dataclass(eq=False)

@@ -90,7 +90,7 @@ _STEPS = {
     "S3DIS, 6 × 12,000 points": ("S3DIS", "paper"),
     "pretrain_diffusion, 128 × 1,024 points": ("pretrain_diffusion", "paper"),
 }
-_OPTIONS = {name: ("DALES", "paper", name) for name in ("plain attention", "bfloat16", "torch.compile")}
+_OPTIONS = {name: ("DALES", "paper", name) for name in ("plain attention", "float32", "torch.compile")}
 _COMMANDS: Cases = {
     "--help": ("--help",),
     "a usage error": ("predict",),
@@ -113,7 +113,7 @@ ROWS = {
         {"PENet, 2,048 points": ("penet", "paper", 1500)},
     ),
     "steps": Comparison("Step at the paper preset", steps.time_step, ["batch at hand"], ("S3DIS", "smoke"), {}, _STEPS),
-    "options": Comparison("Step on DALES", steps.time_step, ["with it"], ("DALES", "smoke", "bfloat16"), {}, _OPTIONS),
+    "options": Comparison("Step on DALES", steps.time_step, ["with it"], ("DALES", "smoke", "float32"), {}, _OPTIONS),
     "predict": _tool("predict"),
     "label": _tool("label"),
     "commands": Comparison("Whole process", peers.time_command, [], ("--help",), _COMMANDS),

@@ -155,8 +155,8 @@ def time_step(bench: Bench, who: str, name: str, preset: Preset, option: str = "
     loss_of, at_hand = setup.loss_of, bool(option) or who != OURS
     if who != OURS and option == "plain attention":
         loss_of = sdpa_kernel(SDPBackend.MATH)(loss_of)
-    elif who != OURS and option == "bfloat16":
-        loss_of = torch.autocast(device().type, torch.bfloat16)(loss_of)
+    elif who != OURS and option == "float32":
+        loss_of = torch.autocast(device().type, enabled=False)(loss_of)
     elif who != OURS and option == "torch.compile":
         setup.model.compile()
     trainer = Trainer(setup.model, loss_of, setup.schedule, bench.seed)

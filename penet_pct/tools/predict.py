@@ -8,6 +8,7 @@ __all__ = ['open_model', 'predict']
 # %% ../../nbs/tools/predict.ipynb #30b8b611
 import os
 from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,15 @@ from .pieces import Tiling, find_batches, plain_piece
 from .scans import Scans
 
 # %% ../../nbs/tools/predict.ipynb #d0f7f73c
+def _on(device: str) -> AbstractContextManager[None]:
+    """A model from `label` needs no PyTorch, so that is imported only if a device is named."""
+    if device == "auto":
+        return nullcontext()
+    from penet_pct.training.devices import using
+
+    return using(device)
+
+
 def _open(folder: Path) -> Labeller:
     stored = read_model(folder)
     if stored.kind == "network":
@@ -57,6 +67,7 @@ def predict(
     keep: Collection[int] = (),
     min_confidence: float = 0.0,
     height: bool = False,
+    device: str = "auto",
     columns: str | Sequence[str] | None = None,
     label_field: str | None = None,
     units: str | None = None,
@@ -71,7 +82,7 @@ def predict(
     """
     reading = Reading.parse(dict(columns=columns, label_field=label_field, units=units, up=up, unlabelled=unlabelled))
     options = Options(keep, min_confidence, height)
-    with exclusive(out):
+    with _on(device), exclusive(out):
         plan, labeller = plan_outputs(scans, out, overwrite), open_model(find_model(model))
         reader = Scans(reading, labeller.classes, len(plan), labeller.fields, labeller.optional)
         batches = find_batches(reader, list(plan))

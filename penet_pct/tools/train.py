@@ -27,6 +27,7 @@ from .labelling import listed
 from .models import model_output, read_model
 from .networks import NetworkSettings, save_network
 from .start import Start
+from ..training.devices import using
 from ..training.finetuning import seen_from_the_air
 from ..training.recipes import METHODS
 from ..training.scene_batches import validation_shares
@@ -153,6 +154,7 @@ def train(
     voxel: float | None = None,
     weights: str | Path | None = None,
     seed: int = 0,
+    device: str = "auto",
     columns: str | Sequence[str] | None = None,
     label_field: str | None = None,
     units: str | None = None,
@@ -172,7 +174,7 @@ def train(
     reading = Reading.parse(dict(columns=columns, label_field=label_field, units=units, up=up, unlabelled=unlabelled))
     model_output(out)  # refuses a file
     start = Start.named(weights or "none", method)
-    with exclusive(out):
+    with using(device), exclusive(out):
         dataset, unseen = _labelled_dataset(folder, classes, reading, start)
         if not weights and method == "pct_prompt" and seen_from_the_air(dataset):
             start = Start.named("airborne", method)

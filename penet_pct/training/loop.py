@@ -30,7 +30,7 @@ from ..core.config import Config
 from ..core.errors import UserError
 from ..core.files import atomic
 from ..core.progress import progress
-from .devices import accelerator, device, is_main, processes, to_device
+from .devices import accelerator, device, is_main, mixed_precision, processes, to_device
 from .loading import Workers, batches
 from .muon import Muon
 
@@ -63,7 +63,8 @@ class _Objective(nn.Module):
         self.model, self.loss_of = model, loss_of
 
     def forward(self, batch: Any) -> Tensor:
-        return self.loss_of(self.model, batch)
+        with mixed_precision(self.model):
+            return self.loss_of(self.model, batch).float()
 
 # %% ../../nbs/training/loop.ipynb #38a9c184
 class Trainer:

@@ -26,7 +26,7 @@ from ..core.files import read_json, write_json
 from ..core.locks import hold, let_go
 from ..core.ownership import RECORDS, Output
 from ..core.source import defining_modules, source_hash
-from .devices import device
+from .devices import Device, choose_device, device
 from .settings import completed
 from .stages import Compute, Stage
 
@@ -42,6 +42,7 @@ class Experiment(Config):
     seed: int = Field(default=0, ge=0, description="of the weights and the batches or episodes")
     data: str = Field(default="", description="a folder of data; empty for the built-in scenes or shapes")
     dataset: str = Field(default="folder", description="folder, a benchmark's name, or rooms, streets or airborne")
+    device: Device = Field(default="auto", description="auto (a GPU if there is one), cpu, cuda or mps")
     processes: int = Field(default=1, ge=1, description="one for each GPU")
     launcher: str = Field(default="", description="a command that starts them on several nodes")
     tensorboard: bool = Field(default=False, description="write live curves into the run's folder")
@@ -98,7 +99,7 @@ class Experiment(Config):
     @property
     def compute(self) -> Compute:
         curves = str(Path(self.out, "tensorboard").absolute()) if self.tensorboard else ""
-        return Compute(processes=self.processes, launcher=self.launcher, tensorboard=curves)
+        return Compute(processes=self.processes, device=self.device, launcher=self.launcher, tensorboard=curves)
 
 # %% ../../nbs/training/runs.ipynb #d4d54795
 def run_settings(config: Experiment) -> dict[str, Any]:
@@ -123,7 +124,7 @@ def refuse_other_run(config: Experiment, replacing: bool = False) -> None:
         episode_seed = stored.get("seed") if replacing else getattr(config, "episode_seed", None)
         stored = completed({"episode_seed": episode_seed} | stored)
         for name, value in run_settings(config).items():
-            if name not in ("out", "launcher", "tensorboard") and stored.get(name, value) != value:
+            if name not in ("out", "device", "launcher", "tensorboard") and stored.get(name, value) != value:
                 raise UserError(
                     f"{out} holds a run whose {name} is {stored[name]!r}, not {value!r}: choose another out."
                 )
@@ -184,6 +185,7 @@ def start_run(experiment: type[Settings], namespace: Mapping[str, Any]) -> Setti
     config = experiment.resolve({name: namespace.get(name) for name in names})
     if not config.out:
         raise UserError("out is empty: give the run's folder.")
+    choose_device(config.device)
     hold(config.out)
     _started[config.out] = time.monotonic()
     try:

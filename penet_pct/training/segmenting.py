@@ -24,7 +24,7 @@ from ..data.thinning import Thinned, point_scores, thin
 from ..geometry.pyramid import pyramid
 from ..geometry.tiles import tiles
 from ..pct_prompt.model import Inputs, ModelConfig
-from .devices import on_threads, to_device
+from .devices import mixed_precision, on_threads, to_device
 
 # %% ../../nbs/training/segmenting.ipynb #5047c365
 Scorer = Callable[[slice | np.ndarray], np.ndarray]
@@ -43,7 +43,8 @@ class Segmenter:
         for crop in crops:
             xyz, features = centred(thinned.xyz[crop.rows], thinned.features.take(crop.rows, axis=0), self.cropping)
             inputs.append(Inputs(features, pyramid(xyz, self.network.pyramid, levels=not self.network.plain)))
-        return list(zip(crops, self.model(to_device(default_collate(inputs))).float().cpu().numpy()))
+        with mixed_precision(self.model):
+            return list(zip(crops, self.model(to_device(default_collate(inputs))).float().cpu().numpy()))
 
     def voxel_outputs(self, thinned: Thinned, wanted: np.ndarray) -> np.ndarray:
         "The blend of the crops' outputs, (voxels, outputs). It holds for the `wanted` voxels."

@@ -26,7 +26,7 @@ from ..core.cache import cached
 from ..core.config import Config, import_object
 from ..core.errors import UserError
 from ..core.files import read_json, write_json
-from .devices import device, is_main, processes
+from .devices import Device, choose_device, device, is_main, processes
 from .loop import CHECKPOINT, History, live_curves
 
 # %% ../../nbs/training/stages.ipynb #dda73c03
@@ -38,6 +38,7 @@ class Compute(Config):
     """Where a stage runs."""
 
     processes: int = Field(default_factory=_world_size, ge=1)  # in all, one a GPU
+    device: Device = "auto"
     launcher: str = ""  # a command that starts them on several nodes, such as "srun torchrun ..."
     tensorboard: str = ""  # a folder for live curves
 
@@ -100,9 +101,9 @@ def _launch(stage: Stage, folder: Path, compute: Compute) -> None:
     write_json(order, {"stage": name, "config": stage.model_dump(mode="json"), "compute": dict(compute)})
     failure.unlink(missing_ok=True)
     environment = dict(os.environ)
-    command = shlex.split(compute.launcher)
+    command = shlex.split(compute.launcher.replace("\\", "/") if sys.platform == "win32" else compute.launcher)
     if not command:
-        gpus = torch.cuda.device_count()
+        gpus = torch.cuda.device_count() * (compute.device != "cpu")
         if 0 < gpus < compute.processes:
             raise UserError(f"processes is {compute.processes}, but this machine has {gpus} GPUs: lower it.")
         command = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={compute.processes}"]
@@ -122,10 +123,10 @@ def _launch(stage: Stage, folder: Path, compute: Compute) -> None:
 
 def run_order(order: Path) -> None:
     """Do one worker's part of the stage that the file `order` describes."""
-    wanted, state = read_json(order), processes()
+    wanted = read_json(order)
     try:
-        compute = Compute.parse(wanted["compute"])
-        if state.num_processes != compute.processes:
+        choose_device((compute := Compute.parse(wanted["compute"])).device)
+        if (state := processes()).num_processes != compute.processes:
             raise UserError(
                 f"The launcher started {state.num_processes} processes, but processes is {compute.processes}."
             )
