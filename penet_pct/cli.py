@@ -219,6 +219,9 @@ def label(
     min_confidence: Confidence = 0.0,
     height: Height = False,
     voxel: Voxel = None,
+    weights: Annotated[
+        str | None, Option(help="airborne (the default for such scans) adds that model's opinion; none.")
+    ] = None,
     learner: Annotated[Path | None, Option(help="Your own pre-trained learner.")] = None,
     columns: Columns = None,
     label_field: LabelField = None,

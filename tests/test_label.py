@@ -274,9 +274,20 @@ def test_a_learner_of_ones_own(tmp_path, truth, marked, plain):
     assert (labels == truth.labels).mean() > 0.9 and not np.array_equal(labels, plain)
 
 
-def test_label_does_not_import_torch(tmp_path, marked):
-    code = "import sys; from penet_pct import label; label(*sys.argv[1:]); assert 'torch' not in sys.modules"
+def test_label_does_not_import_torch_unless_it_asks_the_airborne_model(tmp_path, marked):
+    code = "import sys; from penet_pct import label; label(*sys.argv[1:], weights='none'); assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code, written(tmp_path / "in.laz", marked), tmp_path / "out.laz"], check=True)
+
+
+def test_the_airborne_model_advises_on_airborne_scans_only_and_the_classes_stay_the_users(cli, tmp_path, truth, marked):
+    swapped = np.select([marked.labels == TREE, marked.labels == BUILDING], [BUILDING, TREE], marked.labels)
+    result = label(written(tmp_path / "air.ply", relabelled(marked, swapped)), tmp_path / "air_out.ply")
+    assert "the airborne model" in str(result)
+    assert iou(read_cloud(tmp_path / "air_out.ply").labels == TREE, truth.labels == BUILDING, True) > 0.8
+    indoors = written(tmp_path / "room.ply", dabbed(room(1, density=0.2)))
+    assert "airborne" not in str(label(indoors, tmp_path / "room_out.ply")).replace(str(tmp_path), "")
+    refused = cli("label", indoors, "--weights", "aerial", "--out", tmp_path / "other.ply")
+    assert refused.code == 2 and not (tmp_path / "other.ply").exists()
 
 
 @pytest.mark.slow

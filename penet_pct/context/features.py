@@ -126,6 +126,10 @@ class Context(NamedTuple):
             parts.append(table.take(voxels, 0))
         return np.hstack(parts)
 
+    def at(self, points: np.ndarray) -> np.ndarray:
+        """The features of some of the tile's points."""
+        return self.features(self.inverse[points])
+
 # %% ../../nbs/context/features.ipynb #d15eadf2
 def _echoes(attributes: np.ndarray, fields: Sequence[str]) -> np.ndarray:
     columns = dict(zip(fields, attributes.T, strict=True))
@@ -213,7 +217,7 @@ def scene_context(
         here = (members[place] == rows) & core[place]
         if here.any():
             context = describe_tile(xyz[members], attributes[members], fields, voxel, height[members])
-            result[here] = context.features(context.inverse[place[here]])
+            result[here] = context.at(place[here])
     return result
 
 

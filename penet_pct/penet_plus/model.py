@@ -67,6 +67,7 @@ def merge_sets(sets: Sequence[TrainingSet], pool: int = 10_000) -> TrainingSet:
 # %% ../../nbs/penet_plus/model.ipynb #c6c3b35c
 EMPHASIS = {
     "height": 3,
+    "opinion": 3,
     "surface": 2.5,
     "cover": 2.5,
     "over": 1.5,
@@ -79,7 +80,10 @@ EMPHASIS = {
 
 def with_learner(features: np.ndarray, groups: Sequence[str], learner: Learner) -> np.ndarray:
     return np.hstack(
-        [features, embed(learner, features.compress([group not in ATTRIBUTES for group in groups], axis=1))]
+        [
+            features,
+            embed(learner, features.compress([group not in (*ATTRIBUTES, "opinion") for group in groups], axis=1)),
+        ]
     )
 
 

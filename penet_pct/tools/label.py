@@ -7,9 +7,10 @@ __all__ = ['PLENTY', 'check_voxel', 'tiling_for', 'learn', 'Labelled', 'Targets'
 
 # %% ../../nbs/tools/label.ipynb #d9831e8f
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from statistics import median_low
 
@@ -24,14 +25,15 @@ from ..core.progress import progress
 from ..data.io import Reading, files_of
 from ..penet_plus.learner import Learner, read_learner
 from ..penet_plus.model import FitSettings, TrainingSet, merge_sets, training_set
-from .corrected import BaseNetwork, CorrectedLabeller, fit_corrected
+from .corrected import CorrectedLabeller, fit_corrected
 from .doubts import Doubt, find_doubts, write_doubts
 from .examples import Examples, parse_examples
 from .kinds import seen_in
 from .labelling import Labels, Options, Predicted, label_scans
-from .marked import MarkedLabeller, fit_labeller
+from .marked import MarkedLabeller, context_of, fit_labeller
 from .marks import is_marks_file, read_marks
 from .models import model_output
+from .opinions import BaseNetwork, network_for
 from .outputs import Paths, is_folder, plan_outputs
 from .pieces import Batch, Piece, Tiling, find_batches, joined
 from .scans import Scan
@@ -62,7 +64,11 @@ def _by_marks(examples: Examples, batches: Sequence[Batch]) -> dict[Batch, set[i
 
 
 def tiling_for(
-    examples: Examples, options: Options, voxel: float | None = None, start: BaseNetwork | None = None
+    examples: Examples,
+    options: Options,
+    voxel: float | None = None,
+    start: BaseNetwork | None = None,
+    network: BaseNetwork | None = None,
 ) -> Tiling:
     """How the scans are to be seen. Without a `voxel`, it is that of the best-marked scans, or of the first if none is."""
     scans = examples.scans
@@ -77,13 +83,15 @@ def tiling_for(
         stay = Options([*options.keep, *scan.key_points]).kept(scan)
         return np.where(marks >= 0, marks, stay)
 
-    if start:
-        fields, margin = start.fields_with(examples.fields), start.margin_with(voxel)
-        return Tiling(scans, batches, fields, voxel, margin, given, start.network.anchored)
-    return Tiling(scans, batches, examples.fields, voxel, MARGIN * voxel, given)
+    fields = start.fields_with(examples.fields) if start else examples.fields
+    if network := start or network:
+        return Tiling(scans, batches, fields, voxel, network.margin_with(voxel), given, network.network.anchored)
+    return Tiling(scans, batches, fields, voxel, MARGIN * voxel, given)
 
 
-def _spots(piece: Piece, marks: np.ndarray, batch: Batch, tiling: Tiling, start: BaseNetwork | None) -> Iterator[Spot]:
+def _spots(
+    piece: Piece, marks: np.ndarray, batch: Batch, tiling: Tiling, describe: Callable[[np.ndarray], np.ndarray]
+) -> Iterator[Spot]:
     row_of, clean = np.zeros(len(marks), np.int64), piece.found.noise == 0
     row_of[piece.index[clean]] = piece.rows[clean]
     firsts = np.cumsum([0, *(each.size for each in batch.files)])
@@ -93,14 +101,21 @@ def _spots(piece: Piece, marks: np.ndarray, batch: Batch, tiling: Tiling, start:
             number = np.searchsorted(firsts, row_of[points[0]], "right") - 1
             scan = tiling.scans.read(batch.files[number].path)
             place = scan.stored(scan.cloud.xyz[row_of[points[0]] - firsts[number]])
-            rows = start.describe(piece, points) if start else piece.context.features(piece.context.inverse[points])
-            yield Spot(scan.path, tuple(place.tolist()), code, rows)
+            yield Spot(scan.path, tuple(place.tolist()), code, describe(points))
 
 
 def learn(
-    examples: Examples, tiling: Tiling, learner: Learner, recipe: FitSettings, start: BaseNetwork | None = None
+    examples: Examples,
+    tiling: Tiling,
+    learner: Learner,
+    recipe: FitSettings,
+    start: BaseNetwork | None = None,
+    network: BaseNetwork | None = None,
 ) -> tuple[MarkedLabeller | CorrectedLabeller, Trust]:
-    """A model fitted to the marks, and how well they predict each other."""
+    """A model fitted to the marks, and how well they predict each other.
+
+    It corrects the labels of `start`, or else has the opinion of `network` among its features.
+    """
     spots = list[Spot]()
     marked, sets, counted = _by_marks(examples, tiling.batches), [], Counter[int]()
     for batch, codes in progress(marked.items(), "Learning"):
@@ -110,8 +125,9 @@ def learn(
                 zip(*(part.tolist() for part in np.unique(marks[marks >= 0], return_counts=True)), strict=True)
             )
             if any(counted[code] < PLENTY for code in counts):
-                sets.append(start.training_set(piece, marks) if start else training_set(piece.context, marks))
-                spots += _spots(piece, marks, batch, tiling, start)
+                context = context_of(piece, network)
+                sets.append(start.training_set(piece, marks) if start else training_set(context, marks))
+                spots += _spots(piece, marks, batch, tiling, partial(start.describe, piece) if start else context.at)
                 counted.update(counts)
     if not (start and counted):
         _need_two(counted)
@@ -120,7 +136,7 @@ def learn(
     def fit(*sets: TrainingSet) -> MarkedLabeller | CorrectedLabeller:
         if start:
             return fit_corrected(sets, start, learner, examples.fields, tiling.voxel)
-        return fit_labeller(sets, learner, recipe, examples.fields, tiling.voxel, seen)
+        return fit_labeller(sets, learner, recipe, examples.fields, tiling.voxel, seen, network=network)
 
     return fit(*sets), hold_out(spots, merge_sets(sets), fit)
 
@@ -139,7 +155,7 @@ class Labelled(Predicted):
         assert self.labeller
         labeller, others = self.labeller, ", ".join(map(str, self.passed_over))
         fields = ["shape", *(name for name in labeller.fields if name not in labeller.optional)]
-        start = ["the airborne model"] if isinstance(labeller, CorrectedLabeller) else []
+        start = ["the airborne model"] if isinstance(labeller, CorrectedLabeller) or labeller.network else []
         lines = [
             f"Learnt the codes {', '.join(map(str, labeller.codes))} from {', '.join(start + fields)},"
             f" in voxels of {labeller.voxel:.2g} m",
@@ -224,6 +240,7 @@ def label(
     min_confidence: float = 0.0,
     height: bool = False,
     voxel: float | None = None,
+    weights: str | None = None,
     learner: str | Path | None = None,
     recipe: FitSettings | None = None,
     columns: str | Sequence[str] | None = None,
@@ -233,18 +250,23 @@ def label(
     unlabelled: str | Sequence[int] | None = None,
     overwrite: bool = False,
 ) -> Labelled:
-    """Label `scans` from their own labelled points and those of `examples`, each `FILE` or `FILE=CODE`."""
+    """Label `scans` from their own labelled points and those of `examples`, each `FILE` or `FILE=CODE`.
+
+    `weights` is `"airborne"` (the default for such scans) to have the shipped model's help, or `"none"`.
+    """
     reading = Reading.parse(dict(columns=columns, label_field=label_field, units=units, up=up, unlabelled=unlabelled))
-    options, files, weights = Options(keep, min_confidence, height), parse_examples(examples), read_learner(learner)
+    options, files, learnt = Options(keep, min_confidence, height), parse_examples(examples), read_learner(learner)
     check_voxel(voxel)
     with ExitStack() as locks:
         targets = Targets(locks, scans, out, save, doubts, overwrite, list(files))
-        corrections = any(read_marks(path).start == "airborne" for path in files if is_marks_file(path))
-        start = BaseNetwork() if corrections else None
+        starts = {read_marks(path).start for path in files if is_marks_file(path)}
+        start = BaseNetwork() if "airborne" in starts else None
         marks = Examples(list(targets.plan), files, reading, start.network.optional if start else ())
         if not start:
             _need_two(set().union(*marks.codes.values()))
-        tiling = tiling_for(marks, options, voxel, start)
-        labeller, trust = learn(marks, tiling, weights, recipe or FitSettings(), start)
+        largest = max(map(marks.scans.outline, marks.codes), key=lambda outline: outline.size)
+        network = None if start else network_for(weights or ("none" if "none" in starts else None), largest, reading)
+        tiling = tiling_for(marks, options, voxel, start, network)
+        labeller, trust = learn(marks, tiling, learnt, recipe or FitSettings(), start, network)
         result = targets.write(labeller, tiling, options, trust, skip_finished=is_folder(Path(out)))
     return replace(result, passed_over=tuple(sorted(marks.passed_over)))

@@ -16,7 +16,6 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from ..context.features import describe_tile
 from ..context.scale import find_voxel
 from ..context.survey import survey
 from ..core.config import Preset
@@ -29,10 +28,14 @@ from ..data.classes import class_index, read_classes
 from ..data.cloud import Cloud
 from ..data.io import find_scans, read_cloud
 from ..data.units import metres
+from ..geometry.overhead import is_airborne
 from ..geometry.tiles import corner
 from ..penet_plus.learner import read_learner
 from ..penet_plus.model import FitSettings, fit_model, training_set
 from ..reference.forest import dab, fit_forest, plain_descriptors
+from .marked import context_of
+from .opinions import BaseNetwork
+from .pieces import plain_piece
 from ..training.metrics import Scores, confusion
 from ..training.runs import Experiment
 
@@ -116,16 +119,22 @@ class LabelDabs(Experiment):
         voxel = find_voxel(xyz)
         noise, height = survey(local := xyz - corner(xyz), voxel)
         clean = noise == 0
-        context = describe_tile(local[clean], attributes(cloud, fields)[clean], fields, voxel, height[clean])
+        piece = plain_piece(local[clean], fields, voxel)
+        piece.attributes, piece.height = attributes(cloud, fields)[clean], height[clean]
+        context = context_of(piece, BaseNetwork() if is_airborne(piece.xyz) else None)
+        ways = {"label": (context, FitSettings())}
+        if self.ablate:
+            ways |= {name: (context, recipe) for name, recipe in ABLATIONS.items()}
+            ways |= {"without the airborne model": (piece.context, FitSettings())}
         if self.forest:
             raw = np.array([cloud.fields[name] for name in fields], np.float32).reshape(len(fields), len(xyz)).T
             descriptors = plain_descriptors(xyz, raw, self.forest_voxel or voxel)
         for dabs in (1, 5):
             for seed in range(self.seed, self.seed + self.repeats):
                 marks = dab(xyz - xyz.min(0), truth, dabs, seed, self.dab_points)
-                sample, results = training_set(context, marks[clean]), {}
-                for method, recipe in ({"label": FitSettings()} | (ABLATIONS if self.ablate else {})).items():
-                    model = fit_model(sample, context.groups, learner, recipe)
+                results = {}
+                for method, (context, recipe) in ways.items():
+                    model = fit_model(sample := training_set(context, marks[clean]), context.groups, learner, recipe)
                     results[method] = np.full(len(xyz), -1)  # noise has no class, which counts as wrong
                     results[method][clean] = np.unique(sample.codes)[model.probabilities(context).argmax(1)][
                         context.inverse

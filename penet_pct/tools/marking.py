@@ -14,44 +14,27 @@ import numpy as np
 
 from ..context.features import MARGIN
 from ..context.scale import find_voxel
-from ..core.errors import UserError, unknown
+from ..core.errors import UserError
 from ..data.attributes import varying_fields
 from ..data.classes import read_classes
 from ..data.io import Reading, output_name
-from ..geometry.overhead import is_airborne
 from ..penet_plus.learner import read_learner
 from ..penet_plus.model import FitSettings, TrainingSet
-from .corrected import BaseNetwork, CorrectedLabeller, fit_corrected
+from .corrected import CorrectedLabeller, fit_corrected
 from .doubts import Doubt, find_doubts
 from .examples import Marked
-from .kinds import check_kind, seen_in
+from .kinds import seen_in
 from .label import Labelled, Targets, check_voxel
 from .labelling import Options
 from .marked import MarkedLabeller, fit_labeller
 from .marks import LAS_CLASSES, Mark, Marks, MarksFile, beside, new_code
+from .opinions import network_for
 from .pieces import Tiling, find_batches
 from .scans import Scans
 from .shown import Shown
-from .sites import Outline
 from .trust import Spot, Trust, find_spots, hold_out
 
 # %% ../../nbs/tools/marking.ipynb #17185e3d
-def _start_for(choice: str | None, outline: Outline, reading: Reading) -> BaseNetwork | None:
-    if choice not in (None, "airborne", "none"):
-        raise unknown("start", choice, ["airborne", "none"])
-    if choice == "none" or (not choice and (len(outline.sample) < 500 or not is_airborne(outline.sample.xyz))):
-        return None
-    start = BaseNetwork()
-    try:
-        if not reading.units:
-            check_kind(str(outline.path), outline.footprint, start.network.seen, start.network.voxel, outline.declared)
-    except UserError:
-        if choice:
-            raise
-        return None
-    return start
-
-
 def _version(path: Path) -> tuple[int, int]:
     return path.stat().st_size, path.stat().st_mtime_ns
 
@@ -100,7 +83,7 @@ class Marking:
     def _read(self, path: Path, reading: Reading, start: str | None, voxel: float | None) -> None:
         scans = Scans(reading, {}, count=1)
         outline = scans.outline(path)
-        self.start, self.varying = _start_for(start, outline, reading), varying_fields(outline.sample)
+        self.start, self.varying = network_for(start, outline, reading), varying_fields(outline.sample)
         if self.start:
             scans = Scans(reading, self.start.network.classes, count=1, optional=self.start.network.optional)
         self.scan, self.seen = scans.read(path), seen_in([outline.footprint])

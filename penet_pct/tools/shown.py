@@ -30,8 +30,9 @@ from penet_pct.penet_plus.model import (
     with_learner,
 )
 from ..penet_plus.smoothing import smooth
-from .corrected import BaseNetwork, CorrectedLabeller
+from .corrected import CorrectedLabeller
 from .marked import MarkedLabeller
+from .opinions import BaseNetwork
 from .pieces import Piece, Tiling, joined
 
 # %% ../../nbs/tools/shown.ipynb #cea6a31d
