@@ -1964,7 +1964,6 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                         'penet_pct.timing.peers._each': ('timing/peers.html#_each', 'penet_pct/timing/peers.py'),
                                         'penet_pct.timing.peers._labels': ('timing/peers.html#_labels', 'penet_pct/timing/peers.py'),
                                         'penet_pct.timing.peers._marked': ('timing/peers.html#_marked', 'penet_pct/timing/peers.py'),
-                                        'penet_pct.timing.peers._network': ('timing/peers.html#_network', 'penet_pct/timing/peers.py'),
                                         'penet_pct.timing.peers._piece': ('timing/peers.html#_piece', 'penet_pct/timing/peers.py'),
                                         'penet_pct.timing.peers._written': ('timing/peers.html#_written', 'penet_pct/timing/peers.py'),
                                         'penet_pct.timing.peers.clouds': ('timing/peers.html#clouds', 'penet_pct/timing/peers.py'),

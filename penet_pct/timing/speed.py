@@ -65,8 +65,8 @@ def _networks(name: str, title: str) -> dict[str, Comparison]:
 
 
 def _tool(name: str) -> Comparison:
-    usual, large = _sizes(80_000, 1_000_000, before=(name,)), _sizes(12_000_000, 120_000_000, before=(name,))
-    return Comparison(name, peers.time_tool, ["forest"], (name, 3000), usual, large)
+    usual, large = _sizes(80_000, 1_000_000, before=(name,)), _sizes(12_000_000, before=(name,))
+    return Comparison(name, peers.time_tool, ["PDAL"], (name, 3000), usual, large)
 
 # %% ../../nbs/timing/speed.ipynb #c18c00fb
 _SAMPLES = [(1, 1024, 64), (1, 2048, 128), (1, 2048, 256), (1, 12_000, 3000), (1, 20_000, 5000), (128, 1024, 64)]
@@ -90,7 +90,9 @@ _STEPS = {
     "S3DIS, 6 × 12,000 points": ("S3DIS", "paper"),
     "pretrain_diffusion, 128 × 1,024 points": ("pretrain_diffusion", "paper"),
 }
-_OPTIONS = {name: ("DALES", "paper", name) for name in ("plain attention", "float32", "torch.compile")}
+_OPTIONS = {name: ("DALES", "paper", name) for name in ("plain attention", "torch.compile")}
+_FLOAT32 = {"float32": ("DALES", "paper", "float32")}
+_LARGEST = {f"{name}, 120,000,000 points": (name, 120_000_000) for name in ("predict", "label")}
 _COMMANDS: Cases = {
     "--help": ("--help",),
     "a usage error": ("predict",),
@@ -113,9 +115,14 @@ ROWS = {
         {"PENet, 2,048 points": ("penet", "paper", 1500)},
     ),
     "steps": Comparison("Step at the paper preset", steps.time_step, ["batch at hand"], ("S3DIS", "smoke"), {}, _STEPS),
-    "options": Comparison("Step on DALES", steps.time_step, ["with it"], ("DALES", "smoke", "float32"), {}, _OPTIONS),
+    "options": Comparison(
+        "Step on DALES", steps.time_step, ["with it"], ("DALES", "smoke", "plain attention"), {}, _OPTIONS
+    ),
+    "precision": Comparison("Step on DALES", steps.time_step, ["with it"], ("DALES", "smoke", "float32"), {}, _FLOAT32),
     "predict": _tool("predict"),
     "label": _tool("label"),
+    "plain_label": _tool("plain label")._replace(peers=[]),
+    "largest": Comparison("The largest scans", peers.time_tool, [], ("plain label", 3000), {}, _LARGEST),
     "commands": Comparison("Whole process", peers.time_command, [], ("--help",), _COMMANDS),
 }
 
