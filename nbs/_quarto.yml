@@ -35,6 +35,7 @@ website:
           - backbones/transformer.ipynb
           - penet/noise.ipynb
           - penet/diffusion.ipynb
+          - penet/patch_diffusion.ipynb
           - data/blocks.ipynb
           - data/episodes.ipynb
           - penet/learners.ipynb
@@ -43,6 +44,7 @@ website:
           - penet/prototypes.ipynb
           - penet/mixing.ipynb
           - penet/pam.ipynb
+          - penet/transduction.ipynb
           - penet/pcm.ipynb
           - penet/model.ipynb
           - geometry/pyramid.ipynb

@@ -13,16 +13,20 @@ import torch
 from penet_pct import create_model, load_episode, write_cloud
 from penet_pct.core.errors import UserError
 from penet_pct.core.files import read_json
+from penet_pct.data.blocks import Blocks
 from penet_pct.data.synthetic import streets
 from penet_pct.jobs.audit import CONDITIONS, HEADS
 from penet_pct.jobs.probe import as_model, probe
 from penet_pct.penet.baselines import ProtoNet
 from penet_pct.penet.learners import ball_patches
+from penet_pct.training.devices import to_device
+from penet_pct.training.diffusion_checks import losses_beside_controls
 from penet_pct.training.few_shot import FewShot
 from penet_pct.training.heads import METHODS
 from penet_pct.training.loop import Trainer
 from penet_pct.training.meta import MetaTraining, count_episodes
-from penet_pct.training.pretraining import PretrainDiffusion
+from penet_pct.training.pretraining import PretrainDiffusion, diffusion_stage
+from penet_pct.training.unlabelled import BlockSource
 
 NOTEBOOK = str(files("penet_pct.experiments") / "few_shot.ipynb")
 
@@ -168,7 +172,42 @@ def test_the_pretraining_experiments_feed_few_shot(cli, tmp_path):
         assert cli("run", name, "--out", tmp_path / name, "-p", "preset", "smoke").code == 0
     assert (tmp_path / "pretrain_intrinsic/intrinsic.safetensors").read_bytes() == weights(smoke())[0]
     encoder = shutil.copy(tmp_path / "pretrain_diffusion/encoder.safetensors", tmp_path / "mine.safetensors")
-    assert scores(smoke(diffusion_weights=str(encoder)))["miou"] == scores(smoke())["miou"]
+    assert scores(smoke(diffusion_weights=str(encoder)))["miou"] == scores(smoke(on_blocks=False))["miou"]
+
+
+def test_the_shipped_diffusion_learner_beats_its_controls_and_restores_hidden_patches():
+    scenes = [BlockSource(dataset="streets", preset="smoke", min_points=300)]
+    stage = diffusion_stage("laptop", 0, {}, 0, scenes=scenes, shipped=True).model_copy(update={"preset": "smoke"})
+    model, rng = stage.trained(), np.random.default_rng(0)
+    losses = losses_beside_controls(stage, model)
+    assert losses.pop("trained") < 0.92 * min(losses.values())
+    whole = stage.shape(int(stage.test_shapes[0]), rng)
+    torch.manual_seed(0)
+    path = model.generate(to_device(stage.masked([whole], rng)), steps=30)
+    off = {step: torch.cdist(cloud[0].cpu(), torch.from_numpy(whole)).amin(1).mean() for step, cloud in path.items()}
+    assert off[0] < off[max(off)] / 3
+
+
+def test_the_diffusion_learner_is_shared_by_the_folds_and_reads_no_test_scene(monkeypatch):
+    assert smoke(fold="S0").diffusion.key() == smoke(fold="S1").diffusion.key()
+    stage, drawn, sample = smoke().encoder, [], Blocks.sample
+    monkeypatch.setattr(Blocks, "sample", lambda blocks, draw: drawn.append(draw.block) or sample(blocks, draw))
+    for index in range(30):
+        stage.batch_at(index)
+    assert len(set(drawn)) > 20 and not stage.scenes[0].blocks.is_test[drawn].any()
+
+
+def test_the_shipped_start_is_left_as_it_is_on_built_in_data_and_refused_where_it_cannot_fit():
+    assert (
+        FewShot().diffusion_steps
+        == 0
+        < FewShot(data="scans").diffusion_steps
+        == FewShot(shipped_start=False).diffusion_steps
+    )
+    assert not FewShot(condition="shape").shipped_start and FewShot(preset="paper").condition == "shape"
+    with pytest.raises(UserError, match="shipped_start"):
+        smoke(shipped_start=True)
+    assert 0 < scores(smoke(condition="shape"))["miou"] != scores(smoke(diffusion_weights="untrained"))["miou"]
 
 
 def test_from_raw_points_to_labels_penet_ignores_order():

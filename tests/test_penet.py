@@ -111,18 +111,23 @@ def test_the_whole_model_agrees_with_the_equations_in_plain_loops():
         for pull, push in zip(model.pam.pull, model.pam.push):
             p_i = assimilate(pull, p_i, query.diffusion[q], support.diffusion[own])
             p_d = assimilate(push, p_d, query.intrinsic[q], support.intrinsic[own])
-        fused[q, c] = p_i + p_d  # Eq. 16
+        fused[q, c] = p_i / p_i.norm() + 0.7 * p_d / p_d.norm()  # Eq. 16
+
+    def fused_features(blocks, b):
+        squares = torch.cdist(blocks.xyz[b].double(), blocks.centres[b].double()).square().float()
+        weights = (squares <= squares.sort().values[:, 2:3]) / (squares + 1e-4)
+        f_i, f_d = model.project_intrinsic(blocks.intrinsic[b]), weights @ model.project_diffusion(blocks.diffusion[b])
+        return f_i / f_i.norm(dim=1, keepdim=True) + 0.7 * f_d / f_d.norm(dim=1, keepdim=True)
 
     def match(features, q):
-        return 10 * F.cosine_similarity(model.project_intrinsic(features)[:, None], fused[q], dim=-1)
+        return 10 * F.cosine_similarity(features[:, None], fused[q], dim=-1)
 
-    logits = torch.stack([match(query.intrinsic[q], q) for q in range(2)])
+    logits = torch.stack([match(fused_features(query, q), q) for q in range(2)])
+    shown = torch.cat([fused_features(support, b) for b in range(len(support.xyz))])
     close(model(task), logits)
     marked = task.support_labels().flatten()
     sharpness = (10 * model.log_sharpness).exp()
-    calibration = (
-        sum(F.cross_entropy(sharpness * match(support.intrinsic.flatten(0, 1), q), marked) for q in range(2)) / 2
-    )
+    calibration = sum(F.cross_entropy(sharpness * match(shown, q), marked) for q in range(2)) / 2
     close(
         model.loss(task, labels),
         F.cross_entropy(sharpness * logits.flatten(0, 1), labels.flatten()) + 0.7 * calibration,

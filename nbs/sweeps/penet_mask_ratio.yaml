@@ -1,7 +1,7 @@
 format: 1
 title: The diffusion learner's mask ratio
 experiment: few_shot
-parameters: {method: penet}
+parameters: {method: penet, shipped_start: false}
 axes:
   mask_ratio: [0, 0.2, 0.4, 0.6, 0.8, 0.9]
   fold: [S0, S1]

@@ -7,7 +7,7 @@ __all__ = ['DiffusionConfig', 'Masked', 'mask', 'soft_pool', 'Condition', 'Gated
 
 # %% ../../nbs/penet/diffusion.ipynb #a6da7e1b
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -30,21 +30,31 @@ class DiffusionConfig(Config):
     mask_ratio: float = Field(default=0.8, ge=0, lt=1)
     hidden: PositiveInt = 512  # the widest layer of the condition network and of the denoiser
     timesteps: int = Field(default=2000, ge=4)
+    condition: Literal["shape", "patch"] = "shape"  # one for the whole shape, as published, or ours for each patch
+    standing: bool = False  # ours: blocks keep their scale and stand on z = 0, in place of filling the unit ball
+    whitening: float = Field(default=0, ge=0)  # ours: how far to shrink what differs between neighbouring tokens
+    turns: PositiveInt = 1  # ours: a block's tokens are the mean over so many turns about the vertical
 
 # %% ../../nbs/penet/diffusion.ipynb #cfb0a417
 class Masked(NamedTuple):
-    """A shape, and the V patches of it that the encoder may see."""
+    """A shape, the V patches of it that the encoder may see, and the H that it may not."""
 
     xyz: Tensor  # (n, 3)
     points: Tensor  # (V, K, 3)
     centres: Tensor  # (V, 3)
+    hidden: Tensor  # (H, K, 3), each patch's points in a random order
+    hidden_centres: Tensor  # (H, 3)
 
 
 def mask(xyz: np.ndarray, config: DiffusionConfig, rng: np.random.Generator) -> Masked:
     """Cut a shape into patches and keep a random few."""
     cut = patches(xyz, config.patches, config.patch_size)
-    visible = rng.permutation(config.patches)[: max(1, round(config.patches * (1 - config.mask_ratio)))]
-    return Masked(*map(torch.from_numpy, (xyz, cut.points[visible], cut.centres[visible])))
+    order, count = rng.permutation(config.patches), max(1, round(config.patches * (1 - config.mask_ratio)))
+    visible, hidden = order[:count], order[count:] if count < len(order) else order  # with no mask, all are rebuilt
+    shuffled = cut.points[hidden][:, rng.permutation(config.patch_size)]
+    return Masked(
+        *map(torch.from_numpy, (xyz, cut.points[visible], cut.centres[visible], shuffled, cut.centres[hidden]))
+    )
 
 # %% ../../nbs/penet/diffusion.ipynb #118399e6
 def soft_pool(tokens: Tensor) -> Tensor:

@@ -32,15 +32,22 @@ class NoiseSchedule(nn.Module):
 # %% ../../nbs/penet/noise.ipynb #4a708dc0
 @torch.no_grad()
 def reverse(
-    guess_noise: Callable[[Tensor, Tensor], Tensor], schedule: NoiseSchedule, z: Tensor, steps: int = 100
+    guess_noise: Callable[[Tensor, Tensor], Tensor],
+    schedule: NoiseSchedule,
+    z: Tensor,
+    steps: int = 100,
+    first: int = 0,
+    reach: float = 1,
 ) -> dict[int, Tensor]:
-    """The clouds on the way from noise `z` (B, n, 3) to shapes in the unit ball, by step."""
-    times = ((len(schedule.beta) - 1) * torch.linspace(0, 1, steps) ** 2).round().long().unique().flip(0).tolist()
+    """The clouds on the way from noise `z` (B, n, 3) to shapes within ±`reach`, by step. It may start at a `first` step."""
+    times = (
+        ((first or len(schedule.beta) - 1) * torch.linspace(0, 1, steps) ** 2).round().long().unique().flip(0).tolist()
+    )
     path = {times[0]: z}
     for t, s in zip(times, times[1:]):
         now, then = schedule.alpha_bar[t], schedule.alpha_bar[s]
         noise = guess_noise(z, torch.full((len(z),), t, device=z.device))
-        x0 = ((z - (1 - now).sqrt() * noise) / now.sqrt()).clamp(-1, 1)
+        x0 = ((z - (1 - now).sqrt() * noise) / now.sqrt()).clamp(-reach, reach)
         a = now / then
         mean = (then.sqrt() * (1 - a) * x0 + a.sqrt() * (1 - then) * z) / (1 - now)
         path[s] = z = mean + ((1 - a) * (1 - then) / (1 - now)).sqrt() * torch.randn_like(z)

@@ -21,6 +21,7 @@ class Sizes(NamedTuple):
     min_points: int = 1000  # attMPTI: a block with fewer is left out
 
     # The intrinsic learner
+    width: int = 384  # paper: D_i, and so the width of the head
     neighbors: int = 20  # paper: k
     intrinsic_steps: int = 0
     intrinsic_epochs: int = 100  # attMPTI, which halves the rate half way
@@ -35,7 +36,9 @@ class Sizes(NamedTuple):
     # The diffusion learner
     diffusion: DiffusionConfig = DiffusionConfig()  # paper: N_d = 128 patches, 80% masked, D_i = D_d = 384
     shape_points: int = 1024  # PointDif
-    denoised: int = 1024  # PointDif: the denoiser is tried on every point
+    denoised: dict[str, int] = {"shape": 1024, "patch": 32}  # PointDif: the denoiser is tried on every point
+    on_blocks: bool = False  # paper: it learns from shapes alone
+    shipped_start: bool = False  # paper: from nothing
     diffusion_steps: int = 0
     diffusion_epochs: int = 300  # PointDif
     diffusion_batch: int = 128  # PointDif
@@ -54,6 +57,7 @@ class Sizes(NamedTuple):
         "decay": "halve",  # paper
         "halve_every": 5000,  # paper
     }
+    penet_schedule: tuple[int, float] | None = None  # the steps and rate of PENet's own head, if they differ
     draws: int = 16  # ours: augmented variants of each block
     channel_specific: float = 1.0  # paper: the head's layers are ordinary ones
     both_ways: bool = False  # paper: features come from one view of a block
@@ -71,32 +75,49 @@ _LAPTOP = Sizes(
     intrinsic_batch=4,
     intrinsic_schedule={"learning_rate": 3e-3, "weight_decay": 0.01, "warmup": 0.05},
     diffusion=DiffusionConfig(
-        transformer=TransformerConfig(depth=2, mlp_ratio=2, patch_hidden=32), patches=64, hidden=128
+        transformer=TransformerConfig(width=96, depth=3, heads=3, mlp_ratio=2, patch_hidden=16, drop_path=0),
+        patches=64,
+        mask_ratio=0.6,
+        hidden=128,
+        condition="patch",
+        standing=True,
+        whitening=1,
+        turns=8,
     ),
-    denoised=96,
-    diffusion_steps=600,
+    denoised={"shape": 96, "patch": 8},
+    on_blocks=True,
+    shipped_start=True,
+    diffusion_steps=2000,
     diffusion_batch=16,
-    diffusion_schedule=_PAPER.diffusion_schedule | {"learning_rate": 2e-3},
+    diffusion_schedule=_PAPER.diffusion_schedule | {"optimizer": "muon", "learning_rate": 4e-3, "clip": 1},
     meta_steps=200,
     meta_schedule={"learning_rate": 3e-3, "warmup": 0.05},
+    penet_schedule=(50, 3e-4),
     draws=1,
     channel_specific=0.0,
     both_ways=True,
-    heads={"keep_features": True, "distance": "cosine"},
+    heads={"keep_features": True, "distance": "cosine", "query_rounds": 2},
     test_episodes=40,
 )
 _SMOKE = _LAPTOP._replace(
     points=128,
     min_points=300,
     intrinsic_steps=4,
-    diffusion=DiffusionConfig(
-        transformer=TransformerConfig(width=48, depth=1, heads=2), patches=16, patch_size=8, hidden=32
+    width=48,
+    shipped_start=False,
+    diffusion=DiffusionConfig.of(
+        _LAPTOP.diffusion,
+        transformer=TransformerConfig(width=48, depth=1, heads=2),
+        patches=16,
+        patch_size=8,
+        hidden=32,
+        turns=2,
     ),
     shape_points=128,
-    denoised=32,
     diffusion_steps=4,
     diffusion_batch=4,
     meta_steps=4,
+    penet_schedule=None,
     channel_specific=1.0,
     test_episodes=1,
 )

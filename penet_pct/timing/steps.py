@@ -37,6 +37,8 @@ from ..training.meta import MetaTraining, count_episodes
 from ..training.part_segmentation import PartSegmentation, TrainParts
 from ..training.recipes import Domain, build_network, network_config
 from ..training.scene_training import SceneTraining, plan_scenes
+from ..training.tokens import ScaledEncoder
+from ..training.unlabelled import BlockSource
 
 # %% ../../nbs/timing/steps.ipynb #b89b508c
 def _passes(model: torch.nn.Module, forward: Callable[[], Any], training: bool) -> Workload:
@@ -83,7 +85,10 @@ def _few_shot(preset: Preset, scenes: Preset, batch: int = 0, **given: str) -> M
         {"batch": batch} if batch else {},
     )
     intrinsic = training.intrinsic.model_copy(update={**small, "data": training.intrinsic.data.model_copy(update=few)})
-    diffusion = training.diffusion and training.diffusion.model_copy(update={**small, **few})
+    if diffusion := training.diffusion:
+        blocks = BlockSource.of(intrinsic.data)
+        source = diffusion.source.model_copy(update={**small, **few})
+        diffusion = ScaledEncoder(source=source, scenes=blocks, count=2)
     return training.model_copy(update={"intrinsic": intrinsic, "diffusion": diffusion})
 
 
@@ -120,7 +125,8 @@ def time_episodes(bench: Bench, who: str, method: str, preset: Preset, count: in
 
 # %% ../../nbs/timing/steps.ipynb #478e3356
 def _learner(name: str, preset: Preset, scenes: Preset, folder: str) -> TrainingSetup:
-    return getattr(_few_shot(preset, scenes), name).setup()
+    stage = getattr(_few_shot(preset, scenes), name)
+    return (stage.source if name == "diffusion" else stage).setup()
 
 
 def _episodes(preset: Preset, scenes: Preset, folder: str) -> TrainingSetup:

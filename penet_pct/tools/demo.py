@@ -44,7 +44,7 @@ RUNS: dict[str, tuple[str, str, str]] = {  # method: its title, its experiment a
     "pct_prompt": ("PCT-Prompt", "scene_segmentation", "airborne tiles: every point, fully supervised"),
 }
 SHORT: dict[str, dict[str, Any]] = {
-    "few_shot": {"intrinsic_steps": 200, "diffusion_steps": 100, "meta_steps": 100, "test_episodes": 6},
+    "few_shot": {"intrinsic_steps": 200, "test_episodes": 6},
     "scene_segmentation": {"steps": 250, "baseline": False},
 }
 
@@ -103,7 +103,7 @@ that class in a *query* block from elsewhere.
   what `penet-pct mark` and `label` use.
 
 Below are PENet's loss in each stage of training, which should fall; its IoU on the classes that no stage was taught; and one episode,
-which you can turn. Most of what is learnt is the first stage's: the other two losses are noisy, and move little in so short a run."""
+which you can turn. The diffusion learner comes trained, so it has no curve. The last loss is noisy, since each step draws another episode."""
 _DENSE = """\
 Here there are whole labelled tiles to learn from. A **plain Transformer** sums a scene up in a few dozen patches that all look at
 each other, so it sees the whole and blurs what is thin. **PCT-Prompt** adds a branch that keeps the fine detail, and passes it to the

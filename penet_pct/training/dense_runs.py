@@ -23,6 +23,7 @@ from .pretraining import diffusion_stage
 from .recipes import METHODS, network_class, network_config
 from .runs import Experiment
 from .stages import Stage
+from .unlabelled import BlockSource
 
 # %% ../../nbs/training/dense_runs.ipynb #9de04fea
 class DenseStage(Stage):
@@ -36,8 +37,13 @@ class DenseStage(Stage):
     steps: int
 
     def needs(self) -> list[Stage]:
-        backbone = {"transformer": self.network.backbone}
-        return [diffusion_stage(self.preset, self.seed, backbone)] if self.weights == "diffusion" else []
+        if self.weights != "diffusion":
+            return []
+        return [diffusion_stage(self.preset, self.seed, {"transformer": self.network.backbone}, scenes=self.scenes())]
+
+    def scenes(self) -> list[BlockSource]:
+        "Whose blocks diffusion pre-training sees, besides the shapes."
+        return []
 
     def weights_file(self) -> str:
         return str(self.needs()[0].ensure() / "encoder.safetensors") if self.needs() else self.weights
@@ -110,6 +116,9 @@ class DenseExperiment(Experiment, Switches):
             raise UserError(f"weights is {self.weights!r}: give a checkpoint's path, 'diffusion', or nothing.")
         self.stage_fields()
 
+    def stages(self) -> Mapping[str, DenseStage]:
+        "A stage for each of `stage_fields`."
+        raise NotImplementedError
+
     def shared_stages(self) -> list[Stage]:
-        backbone = {"transformer": self.network(plain=False).backbone}
-        return [diffusion_stage(self.preset, self.seed, backbone)] if self.weights == "diffusion" else []
+        return list(self.stages().values())[-1].needs()

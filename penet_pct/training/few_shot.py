@@ -6,6 +6,7 @@
 __all__ = ['FewShot']
 
 # %% ../../nbs/training/few_shot.ipynb #3b69d9ce
+from collections.abc import Mapping
 from functools import cached_property
 from math import ceil, comb
 from pathlib import Path
@@ -14,24 +15,25 @@ from typing import Any, Self
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from ..backbones.checkpoints import read_backbone
-from ..core.config import like
+from ..core.config import Preset, like
 from ..core.errors import UserError
 from ..core.files import read_json
 from ..data.episodes import Leaks
 from ..penet.presets import PRESETS
 from ..penet.task import HeadConfig
 from .diffusion import DiffusionTraining
-from .features import ImportedEncoder
 from .heads import head_class, own_parameters
 from .intrinsic import IntrinsicTraining
 from .loop import Schedule
 from .meta import EpisodeScoring, MetaTraining, Precision
-from .pretraining import PretrainDiffusion, PretrainIntrinsic, diffusion_stage
+from .pretraining import DiffusionParameters, PretrainIntrinsic
 from .runs import Experiment
 from .stages import Stage
+from .tokens import ImportedEncoder, ScaledEncoder
+from .unlabelled import BlockSource
 
 # %% ../../nbs/training/few_shot.ipynb #0441b53c
-class FewShot(PretrainIntrinsic):
+class FewShot(DiffusionParameters, PretrainIntrinsic):
     """The parameters of `few_shot`."""
 
     method: str = Field(
@@ -51,10 +53,13 @@ class FewShot(PretrainIntrinsic):
     channel_specific: float = like(HeadConfig, "channel_specific", "0 to 1: how freely weights may tell channels apart")
     literal: bool = Field(default=False, description="PAM as printed, which can read the order of the points")
     intrinsic_weights: str = Field(default="", description="a run's intrinsic.safetensors, in place of pre-training")
-    mask_ratio: float = like(PretrainDiffusion, "mask_ratio")
-    pretrain_data: str = Field(default="", description="a folder of shapes for that; empty for the built-in ones")
-    diffusion_weights: str = Field(default="", description="or a pre-trained Transformer's file")
-    diffusion_steps: int = like(PretrainDiffusion, "diffusion_steps")
+    pretrain_data: str = Field(default="", description="shapes for diffusion pre-training; empty for the built-in ones")
+    on_blocks: bool = Field(description="pre-train on the training blocks too, without their labels")
+    shipped_start: bool = Field(description="start from the diffusion learner that ships")
+    diffusion_steps: int = Field(
+        ge=0, description="0 for the published 300 epochs, or to leave a shipped start as it is"
+    )
+    diffusion_weights: str = Field(default="", description="in place of all that, a Transformer's file, or untrained")
     learner_seed: int = like(Experiment, "seed", "of the two learners, so that runs with other seeds share them")
     meta_steps: int = Field(ge=0, description="training episodes")
     learning_rate: float = Field(
@@ -67,6 +72,18 @@ class FewShot(PretrainIntrinsic):
     episode_seed: int = like(Experiment, "seed", "of the test's episodes, so that runs with other seeds share them")
     episodes: str = Field(default="", description="or a run's episodes.json, to be tested on those")
 
+    @classmethod
+    def preset_values(cls, preset: Preset, given: Mapping[str, Any]) -> dict[str, Any]:
+        values = super().preset_values(preset, given)
+        if given.get("method", "penet") == "penet" and (own := PRESETS[preset].penet_schedule):
+            values["meta_steps"] = own[0]
+        if given.get("condition") == "shape":
+            values["shipped_start"] = False
+        shipped = str(given.get("shipped_start", values["shipped_start"])).lower() == "true"
+        if shipped and not (given.get("data") or given.get("pretrain_data")):
+            values["diffusion_steps"] = 0  # it has learnt from the built-in data already
+        return values
+
     @field_validator("head")
     @classmethod
     def _typed(cls, given: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
@@ -78,22 +95,31 @@ class FewShot(PretrainIntrinsic):
         head_class(self.method)
         if self.pretrain_data and self.diffusion_weights:
             raise ValueError("Give pretrain_data or diffusion_weights, not both.")
-        if self.diffusion_weights and self.mask_ratio != type(self).model_fields["mask_ratio"].default:
+        if self.diffusion_weights and self.mask_ratio != PRESETS[self.preset].diffusion.mask_ratio:
             raise ValueError("mask_ratio sets the pre-training that diffusion_weights replaces: leave one of them out.")
+        if self.shipped_start and (self.preset, self.condition) != ("laptop", "patch"):
+            raise ValueError(
+                "The shipped diffusion learner has the laptop preset and the patch condition: set shipped_start to false."
+            )
         return self
 
     @cached_property
-    def diffusion(self) -> DiffusionTraining | ImportedEncoder:
+    def encoder(self) -> DiffusionTraining | ImportedEncoder:
         """The diffusion learner. A file may have this preset's sizes or the published ones."""
-        if not self.diffusion_weights:
-            changes = {"mask_ratio": self.mask_ratio}
-            return diffusion_stage(
-                self.preset, self.learner_seed, changes, self.diffusion_steps, data=self.pretrain_data
-            )
         model = PRESETS[self.preset].diffusion
-        found = read_backbone(self.diffusion_weights, model.transformer, or_published=True)
-        model = model.model_copy(update={"transformer": found.config})
+        if not self.diffusion_weights:
+            data = {"data": self.pretrain_data, "scenes": [BlockSource.of(self)] * self.on_blocks}
+            return self.pretraining(self.learner_seed, self.diffusion_steps, shipped=self.shipped_start, **data)
+        if self.diffusion_weights == "untrained":
+            return ImportedEncoder(data="", model=model, seed=self.learner_seed)
+        found = read_backbone(self.diffusion_weights, model.transformer, or_published=True).config
+        ours = found == model.transformer  # others' were pre-trained in the unit ball
+        model = model.model_copy(update={"transformer": found, "standing": model.standing and ours})
         return ImportedEncoder(data=str(Path(self.diffusion_weights).absolute()), model=model)
+
+    @cached_property
+    def diffusion(self) -> ScaledEncoder:
+        return ScaledEncoder(source=self.encoder, scenes=BlockSource.of(self))
 
     def intrinsic(self, seed: int, width: int | None = None) -> IntrinsicTraining:
         weights = self.intrinsic_weights and str(Path(self.intrinsic_weights).absolute())
@@ -104,14 +130,18 @@ class FewShot(PretrainIntrinsic):
         own = own_parameters(kind, {})
         own |= {name: value for name, value in PRESETS[self.preset].heads.items() if name in own} | self.head
         literal = (self.points, model.patches) if self.literal else None
+        width = max(PRESETS[self.preset].width, model.transformer.width)
         if self.method == "protonet":  # it has none of the switches, so all its runs share one stage
-            return HeadConfig.parse({"width": model.transformer.width, "own": own} | changes)
-        return HeadConfig.of(self, **{"width": model.transformer.width, "literal": literal, "own": own} | changes)
+            return HeadConfig.parse({"width": width, "own": own} | changes)
+        return HeadConfig.of(self, **{"width": width, "literal": literal, "own": own} | changes)
 
     def schedule(self) -> Schedule:
         """Meta-training's. It is counted in episodes, so a larger batch or more processes take fewer steps."""
         values, at_once = PRESETS[self.preset].meta_schedule, self.batch * self.processes
-        rate = self.learning_rate or head_class(self.method).default_rate or values["learning_rate"]
+        own = self.method == "penet" and PRESETS[self.preset].penet_schedule
+        rate = (
+            self.learning_rate or (own[1] if own else head_class(self.method).default_rate) or values["learning_rate"]
+        )
         values = values | {"learning_rate": rate}
         values |= {"halve_every": ceil(values["halve_every"] / at_once)} if "halve_every" in values else {}
         return Schedule(steps=ceil(self.meta_steps / at_once), **values)
@@ -172,7 +202,7 @@ class FewShot(PretrainIntrinsic):
         return [*super().code(), *self.training.code()]
 
     def outputs(self) -> list[str]:
-        weights = [f"{name}.safetensors" for name in ("intrinsic", "encoder", "head")]
+        weights = [f"{name}.safetensors" for name in ("intrinsic", "encoder", "tokens", "head")]
         return [*weights, "head.json", "episodes.json", "prototypes.npz"]
 
     def shared_stages(self) -> list[Stage]:
@@ -184,5 +214,5 @@ class FewShot(PretrainIntrinsic):
         draws = min(
             episodes * self.n_way * (self.k_shot + 1), {"smoke": 100, "laptop": 2000, "paper": 200_000}[self.preset]
         )
-        model = PRESETS[self.preset].diffusion
-        return 50_000_000 + draws * (self.points + model.patches) * model.transformer.width * 2
+        sizes = PRESETS[self.preset]
+        return 50_000_000 + draws * (self.points + sizes.diffusion.patches) * sizes.width * 2

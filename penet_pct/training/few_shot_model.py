@@ -14,7 +14,8 @@ import numpy as np
 import torch
 from pydantic import PositiveFloat
 
-from ..backbones.transformer import PointTransformer
+from ..backbones.checkpoints import read_backbone
+from ..backbones.transformer import TransformerConfig
 from ..context.features import scene_context
 from ..core.config import Config
 from ..core.errors import UserError, unknown
@@ -37,6 +38,7 @@ from .heads import head_class, logits_of
 from .intrinsic import read_learner
 from .runs import run_output
 from .stages import load_frozen
+from .tokens import read_diffusion_learner
 
 # %% ../../nbs/training/few_shot_model.ipynb #fb30d7b3
 class Description(Config):
@@ -51,6 +53,7 @@ class Description(Config):
     attributes: tuple[str, ...]
     block_size: PositiveFloat
     voxel: PositiveFloat | None  # the scale of the context, for a head that reads it
+    scaled: bool = True  # whether the tokens have a scale of their own, which those of 0.2.0 lack
 
 
 def describe(config: FewShot, **given: Any) -> Description:
@@ -94,14 +97,15 @@ class FewShotModel:
 
     def __init__(self, folder: Path, description: Description) -> None:
         self.description, head = description, head_class(description.method)(description.head)
-        self.learners = Learners(head.streams, description.diffusion, description.both_ways)
+        self.learners = Learners(
+            head.streams, description.diffusion, description.both_ways, description.block_size, description.head.width
+        )
         if "intrinsic" in head.streams:
             self.learners.intrinsic_learner = read_learner(folder / "intrinsic.safetensors", description.neighbors)
         if head.trains_learner:
             head.learner = self.learners.intrinsic_learner  # the head's file then fills it with the tuned weights
         if description.diffusion:
-            encoder = PointTransformer(description.diffusion.transformer)
-            self.learners.diffusion_learner = load_frozen(encoder, folder / "encoder.safetensors")
+            self.learners.diffusion_learner = read_diffusion_learner(folder, description.diffusion, description.scaled)
         self.head = load_frozen(head, folder / "head.safetensors")
 
     def _scene(self, scan: Scan, units: str | None, up: str | None) -> _Scene:
@@ -182,6 +186,13 @@ class FewShotModel:
         return labels
 
 # %% ../../nbs/training/few_shot_model.ipynb #9c5af294
+_LEARNERS_OF_0_2_0 = {
+    "smoke": DiffusionConfig(transformer=TransformerConfig(width=48, depth=1, heads=2), patches=16, patch_size=8),
+    "laptop": DiffusionConfig(transformer=TransformerConfig(depth=2, mlp_ratio=2, patch_hidden=32), patches=64),
+    "paper": DiffusionConfig(),
+}
+
+# %% ../../nbs/training/few_shot_model.ipynb #e4924280
 def load_few_shot(run: str | Path, **given: Any) -> FewShotModel:
     """The model in a finished `few_shot` run. `attributes`, `block_size` and `voxel` replace those of its data set."""
     folder = Path(run)
@@ -195,7 +206,8 @@ def load_few_shot(run: str | Path, **given: Any) -> FewShotModel:
             raise UserError(f"{folder / 'head.json'} is of an unknown format: upgrade penet_pct.")
         return FewShotModel(folder, Description.parse(stored | given))
     stored = read_json(folder / "config.json")
-    config = FewShot.parse({name: stored[name] for name in stored.keys() - {"format", "experiment", "mask_ratio"}})
+    left_out = {"format", "experiment", "mask_ratio", "diffusion_weights"}  # the encoder's own file tells its sizes
+    config = FewShot.parse({name: stored[name] for name in stored.keys() - left_out})
     try:
         description = describe(config, **given)
     except UserError as error:
@@ -203,4 +215,11 @@ def load_few_shot(run: str | Path, **given: Any) -> FewShotModel:
             f"{folder} is a run of 0.2.0, which did not store all that it knew of its data. Pass attributes and"
             f" block_size (and voxel for penet_plus), or mend this: {error}"
         ) from error
-    return FewShotModel(folder, description)
+    if description.diffusion:
+        theirs = _LEARNERS_OF_0_2_0[config.preset]
+        found = read_backbone(folder / "encoder.safetensors", theirs.transformer, or_published=True).config
+        description = Description.of(description, diffusion=DiffusionConfig.of(theirs, transformer=found))
+    own = {"fuse_query": False, "query_rounds": 0} if config.method == "penet" else {}
+    width = description.diffusion.transformer.width if description.diffusion else description.head.width
+    head = HeadConfig.of(description.head, width=width, own=description.head.own | own)
+    return FewShotModel(folder, Description.of(description, head=head, scaled=False))

@@ -8,40 +8,29 @@ __all__ = ['Fold']
 # %% ../../nbs/training/folds.ipynb #2c49392d
 from functools import cached_property
 
-from pydantic import Field, PositiveInt
-
 from ..context.scale import find_voxel
-from ..core.config import Config, Preset
 from ..core.errors import UserError, unknown
 from ..core.files import digest
-from ..data.benchmarks.grids import grid_origins
 from ..data.blocks import Blocks
-from ..data.catalog import open_dataset
+from .unlabelled import BlockSource
 
 # %% ../../nbs/training/folds.ipynb #a518f762
-class Fold(Config):
+class Fold(BlockSource):
     """A data set, cut into blocks, with its classes split in two."""
 
-    dataset: str = "folder"
-    data: str = ""
-    preset: Preset = "laptop"
     name: str = "S0"
     held_out: tuple[str, ...] = ()
-    block_size: float = Field(default=0, ge=0)  # 0: the data set's own
-    min_points: PositiveInt = 500
-    points: PositiveInt = 1024
 
     @cached_property
     def blocks(self) -> Blocks:
-        dataset = open_dataset(self.dataset, self.data, self.preset, builtin="streets")
+        dataset = (blocks := super().blocks).dataset
         if not dataset.folds:
             raise UserError(
                 f'{self.data} has no folds.json to name the novel classes: write one like {{"S0": ["car", "fence"]}}.'
             )
         if self.name not in dataset.folds:
             raise unknown("fold", self.name, dataset.folds)
-        origin = grid_origins(dataset, self.data)
-        return Blocks(dataset, self.block_size or dataset.block_size, self.min_points, self.points, origin)
+        return blocks
 
     @cached_property
     def base(self) -> list[int]:

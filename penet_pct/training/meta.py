@@ -23,14 +23,14 @@ from ..data.episode_files import read_episodes, write_episodes
 from ..data.episodes import Episode, Episodes, Leaks
 from ..penet.task import Head, HeadConfig, Task
 from .devices import device, evaluate, is_main
-from .diffusion import DiffusionTraining
-from .features import FrozenFeatures, ImportedEncoder
+from .features import FrozenFeatures
 from .heads import head_class, is_ours, logits_of
 from .intrinsic import IntrinsicTraining
 from .loading import Workers
 from .loop import History, Schedule, TrainingSetup
 from .metrics import confusion, overlap
 from .stages import Compute, Stage, load_frozen, save_trained
+from .tokens import ScaledEncoder
 from .tuning import restore, slow_down, with_live_features
 
 # %% ../../nbs/training/meta.ipynb #e2711bdb
@@ -70,7 +70,7 @@ class MetaTraining(Stage):
     """Writes `head.safetensors` and `history.json`. A head with no weights is not trained."""
 
     intrinsic: IntrinsicTraining
-    diffusion: DiffusionTraining | ImportedEncoder | None
+    diffusion: ScaledEncoder | None
     method: str
     head: HeadConfig
     n_way: int

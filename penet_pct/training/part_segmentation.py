@@ -157,9 +157,12 @@ class PartSegmentation(DenseExperiment):
     def disk_bytes(self) -> int:
         return 10**9 if self.preset == "paper" else 10**7
 
+    def stages(self) -> dict[str, TrainParts]:
+        return {title: TrainParts(**fields) for title, fields in self.stage_fields().items()}
+
     def run(self) -> dict[str, PartResult]:
         "Each network's result, by title. The last is the run's own, and its weights are copied to `out`."
-        folders = {title: TrainParts(**fields).ensure(self.compute) for title, fields in self.stage_fields().items()}
+        folders = {title: stage.ensure(self.compute) for title, stage in self.stages().items()}
         keep(self, list(folders.values())[-1] / "model.safetensors")
         return {title: PartResult.read(folder, self.open()) for title, folder in folders.items()}
 

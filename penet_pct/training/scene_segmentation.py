@@ -18,6 +18,7 @@ from ..core.files import read_json, write_json
 from ..data.catalog import open_dataset
 from ..data.dataset import Dataset
 from ..pct_prompt.presets import PRESETS
+from ..penet.presets import PRESETS as FEW_SHOT_PRESETS
 from .dense_runs import DenseExperiment, DenseStage
 from .devices import evaluate, is_main
 from .loop import History
@@ -27,6 +28,7 @@ from .runs import keep
 from .scene_training import ScenePlan, SceneTraining, plan_scenes
 from .segmenting import Segmenter
 from .stages import save_weights
+from .unlabelled import BlockSource
 
 # %% ../../nbs/training/scene_segmentation.ipynb #17ad744c
 class TrainScenes(DenseStage):
@@ -38,6 +40,11 @@ class TrainScenes(DenseStage):
 
     def data_fingerprint(self) -> str:
         return self.open().fingerprint
+
+    def scenes(self) -> list[BlockSource]:
+        sizes, built_in = FEW_SHOT_PRESETS[self.preset], self.dataset == "folder" and not self.data
+        cutting = {"min_points": sizes.min_points, "points": sizes.shape_points}
+        return [BlockSource.of(self, dataset="airborne" if built_in else self.dataset, **cutting)] * sizes.on_blocks
 
     def run(self, folder: Path) -> None:
         dataset, domain = self.open(), DenseExperiment.domain(self.dataset)
@@ -103,11 +110,13 @@ class SceneSegmentation(DenseExperiment):
     def disk_bytes(self) -> int:
         return {"smoke": 10**7, "laptop": 10**9, "paper": 2 * 10**10}[self.preset]
 
+    def stages(self) -> dict[str, TrainScenes]:
+        inputs = self.model_dump(include={"voxel", "descriptors"})
+        return {title: TrainScenes(**fields, **inputs) for title, fields in self.stage_fields().items()}
+
     def run(self) -> dict[str, SceneResult]:
         "Each network's result, by title. The last is the run's own, and its scene is copied to `out`."
-        inputs = self.model_dump(include={"voxel", "descriptors"})
-        stages = {title: TrainScenes(**fields, **inputs) for title, fields in self.stage_fields().items()}
-        folders = {title: stage.ensure(self.compute) for title, stage in stages.items()}
+        folders = {title: stage.ensure(self.compute) for title, stage in self.stages().items()}
         keep(self, list(folders.values())[-1] / "scene.npz")
         return {title: SceneResult.read(folder) for title, folder in folders.items()}
 

@@ -12,13 +12,16 @@ from typing import Any
 # %% ../../nbs/training/settings.ipynb #72dee62a
 _SINCE_0_2_0: dict[str, dict[str, Any]] = {
     "FewShot": {"head": {}, "literal": False, "learning_rate": 0, "batch": 1, "precision": "auto"}
-    | {"intrinsic_weights": "", "episodes": "", "episode_seed": 0},
+    | {"intrinsic_weights": "", "episodes": "", "episode_seed": 0}
+    | {"condition": "shape", "on_blocks": False, "shipped_start": False},
+    "PretrainDiffusion": {"condition": "shape", "scenes": ""},
+    "SceneSegmentation": {"descriptors": None},
     "BenchmarkAudit": {"pretrain_data": "", "diffusion_weights": ""},
 }
 
 
 def completed(stored: Mapping[str, Any]) -> dict[str, Any]:
-    """A stored `config.json`, with the defaults of the settings that were added after it was written."""
+    """A stored `config.json`, with the values of the settings that were added after it was written."""
     added = _SINCE_0_2_0.get(str(stored["experiment"]), {})
     return {**stored, **{name: value for name, value in added.items() if name not in stored}}
 

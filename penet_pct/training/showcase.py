@@ -35,9 +35,13 @@ def describe_run(config: FewShot, scores: Mapping[str, Any]) -> str:
     if config.intrinsic_weights:
         lines.append(f"Intrinsic learner: read from {config.intrinsic_weights}")
     if config.training.diffusion and config.diffusion_weights:
-        lines.append(f"Diffusion learner: read from {config.diffusion_weights}")
+        lines.append(f"Diffusion learner: {config.diffusion_weights}")
     elif config.training.diffusion:
-        lines.append(f"Diffusion learner: pre-trained on {config.pretrain_data or 'the built-in shapes'}")
+        data = (config.pretrain_data or "the built-in shapes") + " and the training blocks" * config.on_blocks
+        further = f", trained further on {data}" * bool(config.diffusion_steps)
+        lines.append(
+            f"Diffusion learner: {f'the shipped one{further}' if config.shipped_start else f'pre-trained on {data}'}"
+        )
     if scores["repeated"]:
         lines.append(f"Too few blocks, so some were repeated as fresh draws of points: {', '.join(scores['repeated'])}")
     return "\n".join(lines)
@@ -46,14 +50,14 @@ def describe_run(config: FewShot, scores: Mapping[str, Any]) -> str:
 def trained_files(config: FewShot) -> tuple[dict[str, History], list[Path]]:
     """The curves of whatever was trained, and the weights that the result rests on."""
     training, histories, weights = config.training, {}, []
-    for title, stage, name in (
+    for title, stage, *names in (
         ("Intrinsic learner", training.intrinsic, "intrinsic"),
-        ("Diffusion learner", training.diffusion, "encoder"),
+        ("Diffusion learner", training.diffusion, "encoder", "tokens"),
         ("Meta-training", training, "head"),
     ):
         if stage and (stage is training or stage in training.needs()):
             folder = stage.ensure(config.compute)
-            weights.append(folder / f"{name}.safetensors")
+            weights += [folder / f"{name}.safetensors" for name in names]
             if (folder / "history.json").exists() and (history := read_json(folder / "history.json"))["loss"]:
                 histories[title] = history
     return histories, weights
@@ -88,7 +92,7 @@ def save_prototypes(config: FewShot, path: Path) -> None:
     task = to_device(head.prepare(task))
     steps = head.assimilate(task)
     arrays = {
-        "query": head.project_intrinsic.direction(task.query.intrinsic),
+        "query": head.features(task.query),
         "query_labels": labels,
         "fused": head.fuse(task),
     }
