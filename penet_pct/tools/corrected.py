@@ -22,7 +22,7 @@ from ..core.parallel import ahead
 from ..penet_plus.correction import Detectors, fit_detectors
 from ..penet_plus.learner import FEATURES_FORMAT, Learner
 from ..penet_plus.model import FitSettings, TrainingSet, merge_sets, scales, with_learner
-from .models import Attribute, Code, StoredModel, read_model, write_model
+from .models import Attribute, Code, StoredModel, write_model
 from .opinions import POOL, BaseNetwork
 from .pieces import Piece
 
