@@ -14,6 +14,7 @@ from .hashing import fair_sample
 def is_airborne(xyz: np.ndarray) -> bool:
     """Whether the fullest tenth of the columns, each 3 m wide, holds under 28% of the points."""
     plan = xyz[fair_sample(xyz, 500_000), :2]
-    side = max(3, float(np.ptp(plan, axis=0).prod() * 30 / len(plan)) ** 0.5)
+    low, high = np.quantile(plan, [0.002, 0.998], axis=0)  # and not the extremes, which may be stray echoes
+    plan, side = plan.clip(low, high), max(3, float((high - low).prod() * 30 / len(plan)) ** 0.5)
     counts = np.sort(np.unique(np.floor(plan / side) @ [1.0, 1e6], return_counts=True)[1])
     return bool(len(counts) >= 80 and counts[-(len(counts) // 10) :].sum() < 0.28 * counts.sum())
