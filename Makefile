@@ -13,8 +13,8 @@ test test-ci test-all notebooks: export OMP_NUM_THREADS := 1
 test: lint notebooks  ## every quick check
 	$(BIN)/pytest -q -n auto --dist worksteal -m "not slow"
 
-test-ci: test  ## and an install, a killed sweep, and the accuracy on real scans
-	$(BIN)/pytest -q -n auto --dist worksteal -m ci
+test-ci: lint notebooks  ## and an install, a killed sweep, and the accuracy on real scans
+	$(BIN)/pytest -q -n auto --dist worksteal -m "ci or not slow"
 
 test-all: lint notebooks  ## every slow one too
 	$(BIN)/pytest -q -n auto --dist worksteal

@@ -15,13 +15,17 @@ SLACK = 3
 
 
 def test_few_shot(real_data, tmp_path):
-    """The methods share their learners, so they are one test, in one process."""
-    found = {}
+    """The methods share their learners, so they are one test, in one process.
+
+    The diffusion learner gets a fifth of the reported steps, to save time.
+    """
+    found, settings = {}, {"data": str(real_data / "kitti"), "fold": "S0", "diffusion_steps": 400}
     for method, name in {"protonet": "protonet", "penet": "full", "penet_plus": "penet_plus"}.items():
-        run("few_shot", tmp_path / method, {"data": str(real_data / "kitti"), "method": method, "fold": "S0"})
+        run("few_shot", tmp_path / method, settings | {"method": method})
         folders = tmp_path / method, RESULTS / f"kitti/{name}-S0-seed0"
         found[method] = [read_json(folder / "metrics.json")["miou"] for folder in folders]
     assert all(now > reported - SLACK for now, reported in found.values()), found
+    assert found["penet"][0] > found["protonet"][0] + 1, found
 
 
 @pytest.mark.parametrize("data", ["lidar-hd", "kitti"])
