@@ -11,6 +11,7 @@ import pytest
 import torch
 
 from penet_pct import create_model, load_episode, write_cloud
+from penet_pct.backbones.transformer import PointTransformer, TransformerConfig
 from penet_pct.core.errors import UserError
 from penet_pct.core.files import read_json
 from penet_pct.data.blocks import Blocks
@@ -26,6 +27,7 @@ from penet_pct.training.heads import METHODS
 from penet_pct.training.loop import Trainer
 from penet_pct.training.meta import MetaTraining, count_episodes
 from penet_pct.training.pretraining import PretrainDiffusion, diffusion_stage
+from penet_pct.training.stages import save_weights
 from penet_pct.training.unlabelled import BlockSource
 
 NOTEBOOK = str(files("penet_pct.experiments") / "few_shot.ipynb")
@@ -81,7 +83,7 @@ def test_the_command_writes_a_run_that_describes_itself(cli, tmp_path):
     assert set(metrics["iou"]) == set(streets.FOLDS["S0"]) and metrics["fingerprint"] and metrics["versions"]["torch"]
     assert metrics["device"] and metrics["source"] and "seconds" in metrics
     assert len(read_json(tmp_path / "episodes.json")["episodes"]) == len(metrics["units"]["union"])
-    assert {path.stem for path in tmp_path.glob("*.safetensors")} == {"intrinsic", "encoder", "head"}
+    assert {path.stem for path in tmp_path.glob("*.safetensors")} == {"intrinsic", "encoder", "tokens", "head"}
     assert read_json(tmp_path / "head.json")["attributes"] == ["intensity"]
     assert all(text in report for text in ("built-in shapes", "clean protocol", "scatter3d", "<img"))
     other = cli(*arguments, "-p", "k_shot", "5")
@@ -195,6 +197,13 @@ def test_the_diffusion_learner_is_shared_by_the_folds_and_reads_no_test_scene(mo
     for index in range(30):
         stage.batch_at(index)
     assert len(set(drawn)) > 20 and not stage.scenes[0].blocks.is_test[drawn].any()
+
+
+def test_an_encoder_that_0_2_0_pre_trained_at_laptop_still_serves(tmp_path):
+    sizes = TransformerConfig(depth=2, mlp_ratio=2, patch_hidden=32)
+    save_weights(PointTransformer(sizes), tmp_path / "encoder.safetensors")
+    model = FewShot(diffusion_weights=str(tmp_path / "encoder.safetensors")).diffusion.model
+    assert model.transformer == sizes and not model.standing
 
 
 def test_the_shipped_start_is_left_as_it_is_on_built_in_data_and_refused_where_it_cannot_fit():

@@ -133,9 +133,22 @@ def test_seeds_share_the_test_and_an_exported_one_can_be_sat_again(tmp_path):
 def test_a_run_of_0_2_0_is_kept_by_a_sweep_but_not_replaced_by_one_on_other_episodes(tmp_path):
     write_json(tmp_path / "config.json", {"format": 1, "experiment": "FewShot", "preset": "smoke", "seed": 1})
     write_json(tmp_path / "metrics.json", {"format": 1})
-    refuse_other_run(smoke(out=str(tmp_path), seed=1))
+    with pytest.raises(UserError, match="condition is 'shape'"):  # today's defaults are another model
+        refuse_other_run(smoke(out=str(tmp_path), seed=1))
+    as_then = {"out": str(tmp_path), "seed": 1, "condition": "shape", "on_blocks": False}
+    refuse_other_run(smoke(**as_then))
     with pytest.raises(UserError, match="episode_seed is 1, not 0"):
-        start_run(FewShot, {"out": str(tmp_path), "preset": "smoke", "seed": 1})
+        start_run(FewShot, {"preset": "smoke", **as_then})
+
+
+def test_a_subclass_of_penet_is_trained_as_penet_is(tmp_path, monkeypatch):
+    (tmp_path / "my_variant.py").write_text("from penet_pct.penet.model import PENet\nclass Mine(PENet): ...\n")
+    monkeypatch.chdir(tmp_path)
+    assert (
+        FewShot(method="my_variant:Mine").schedule() == FewShot().schedule() != FewShot(method="penet_plus").schedule()
+    )
+    with pytest.raises(UserError, match="did you mean 'penet'"):
+        FewShot.resolve({"method": "pnet"})
 
 
 def test_the_paper_preset_asks_for_real_shapes_and_a_file_has_its_own_mask_ratio():

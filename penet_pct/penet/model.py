@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from pydantic import NonNegativeFloat, NonNegativeInt
 from torch import Tensor
 
+from ..kernels.maxima import gather
 from .mixing import PACE, Projection
 from .pam import PAM, Profiles, profiles
 from .pcm import calibration_loss
@@ -30,7 +31,7 @@ class Stream(NamedTuple):
 
 def at_points(blocks: Features, tokens: Tensor) -> Tensor:
     """Tokens (B, S, D) -> (B, n, D): the mean of each point's three nearest, by inverse squared distance."""
-    centres = blocks.xyz.take_along_dim(blocks.members[:, :, :1], dim=1)  # a patch's first point is its centre
+    centres = gather(blocks.xyz, blocks.members).mean(dim=2)  # in the block's own frame
     squares, nearest = (blocks.xyz[:, :, None] - centres[:, None]).square().sum(-1).topk(3, largest=False)
     weights = F.normalize(1 / (squares + 1e-4), p=1, dim=-1)
     return weights.new_zeros(*nearest.shape[:2], tokens.shape[1]).scatter_(2, nearest, weights) @ tokens

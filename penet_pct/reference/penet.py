@@ -41,7 +41,7 @@ def toy_task(
         intrinsic = directions[labels] + 0.7 * offset + 1.5 * noise
         members = torch.stack([torch.as_tensor(ball_patches(block.numpy(), 16, 8).members) for block in xyz]).long()
         rows = torch.arange(len(classes))[:, None, None]
-        diffusion, centres = intrinsic[rows, members].mean(2).flip(-1), xyz[rows, members][:, :, 0]
+        diffusion, centres = intrinsic[rows, members].mean(2).flip(-1), xyz[rows, members].mean(2)
         return Features(xyz, intrinsic, diffusion, members, centres, xyz[..., :0]), labels
 
     numbers = torch.arange(1, n_way + 1)

@@ -14,11 +14,11 @@ from typing import Any, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from ..backbones.checkpoints import read_backbone
 from ..core.config import Preset, like
 from ..core.errors import UserError
 from ..core.files import read_json
 from ..data.episodes import Leaks
+from ..penet.model import PENet
 from ..penet.presets import PRESETS
 from ..penet.task import HeadConfig
 from .diffusion import DiffusionTraining
@@ -29,10 +29,16 @@ from .meta import EpisodeScoring, MetaTraining, Precision
 from .pretraining import DiffusionParameters, PretrainIntrinsic
 from .runs import Experiment
 from .stages import Stage
-from .tokens import ImportedEncoder, ScaledEncoder
+from .tokens import ImportedEncoder, ScaledEncoder, sizes_in
 from .unlabelled import BlockSource
 
 # %% ../../nbs/training/few_shot.ipynb #0441b53c
+def _own_schedule(preset: Preset, method: str) -> tuple[int, float] | None:
+    """A variant of PENet trains as PENet does, or the two would not compare."""
+    own = PRESETS[preset].penet_schedule
+    return own if own and issubclass(head_class(method), PENet) else None
+
+# %% ../../nbs/training/few_shot.ipynb #b40c1761
 class FewShot(DiffusionParameters, PretrainIntrinsic):
     """The parameters of `few_shot`."""
 
@@ -75,7 +81,7 @@ class FewShot(DiffusionParameters, PretrainIntrinsic):
     @classmethod
     def preset_values(cls, preset: Preset, given: Mapping[str, Any]) -> dict[str, Any]:
         values = super().preset_values(preset, given)
-        if given.get("method", "penet") == "penet" and (own := PRESETS[preset].penet_schedule):
+        if own := _own_schedule(preset, str(given.get("method", "penet"))):
             values["meta_steps"] = own[0]
         if given.get("condition") == "shape":
             values["shipped_start"] = False
@@ -112,7 +118,7 @@ class FewShot(DiffusionParameters, PretrainIntrinsic):
             return self.pretraining(self.learner_seed, self.diffusion_steps, shipped=self.shipped_start, **data)
         if self.diffusion_weights == "untrained":
             return ImportedEncoder(data="", model=model, seed=self.learner_seed)
-        found = read_backbone(self.diffusion_weights, model.transformer, or_published=True).config
+        found = sizes_in(self.diffusion_weights, model.transformer)
         ours = found == model.transformer  # others' were pre-trained in the unit ball
         model = model.model_copy(update={"transformer": found, "standing": model.standing and ours})
         return ImportedEncoder(data=str(Path(self.diffusion_weights).absolute()), model=model)
@@ -138,7 +144,7 @@ class FewShot(DiffusionParameters, PretrainIntrinsic):
     def schedule(self) -> Schedule:
         """Meta-training's. It is counted in episodes, so a larger batch or more processes take fewer steps."""
         values, at_once = PRESETS[self.preset].meta_schedule, self.batch * self.processes
-        own = self.method == "penet" and PRESETS[self.preset].penet_schedule
+        own = _own_schedule(self.preset, self.method)
         rate = (
             self.learning_rate or (own[1] if own else head_class(self.method).default_rate) or values["learning_rate"]
         )

@@ -14,8 +14,6 @@ import numpy as np
 import torch
 from pydantic import PositiveFloat
 
-from ..backbones.checkpoints import read_backbone
-from ..backbones.transformer import TransformerConfig
 from ..context.features import scene_context
 from ..core.config import Config
 from ..core.errors import UserError, unknown
@@ -38,7 +36,7 @@ from .heads import head_class, logits_of
 from .intrinsic import read_learner
 from .runs import run_output
 from .stages import load_frozen
-from .tokens import read_diffusion_learner
+from .tokens import LEARNERS_OF_0_2_0, read_diffusion_learner, sizes_in
 
 # %% ../../nbs/training/few_shot_model.ipynb #fb30d7b3
 class Description(Config):
@@ -186,13 +184,6 @@ class FewShotModel:
         return labels
 
 # %% ../../nbs/training/few_shot_model.ipynb #9c5af294
-_LEARNERS_OF_0_2_0 = {
-    "smoke": DiffusionConfig(transformer=TransformerConfig(width=48, depth=1, heads=2), patches=16, patch_size=8),
-    "laptop": DiffusionConfig(transformer=TransformerConfig(depth=2, mlp_ratio=2, patch_hidden=32), patches=64),
-    "paper": DiffusionConfig(),
-}
-
-# %% ../../nbs/training/few_shot_model.ipynb #e4924280
 def load_few_shot(run: str | Path, **given: Any) -> FewShotModel:
     """The model in a finished `few_shot` run. `attributes`, `block_size` and `voxel` replace those of its data set."""
     folder = Path(run)
@@ -216,8 +207,8 @@ def load_few_shot(run: str | Path, **given: Any) -> FewShotModel:
             f" block_size (and voxel for penet_plus), or mend this: {error}"
         ) from error
     if description.diffusion:
-        theirs = _LEARNERS_OF_0_2_0[config.preset]
-        found = read_backbone(folder / "encoder.safetensors", theirs.transformer, or_published=True).config
+        theirs = LEARNERS_OF_0_2_0[config.preset]
+        found = sizes_in(folder / "encoder.safetensors", theirs.transformer)
         description = Description.of(description, diffusion=DiffusionConfig.of(theirs, transformer=found))
     own = {"fuse_query": False, "query_rounds": 0} if config.method == "penet" else {}
     width = description.diffusion.transformer.width if description.diffusion else description.head.width
