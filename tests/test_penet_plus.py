@@ -9,7 +9,7 @@ from penet_pct.context.ground import find_ground
 from penet_pct.context.scale import find_voxel
 from penet_pct.data.attributes import ATTRIBUTES
 from penet_pct.geometry.tiles import tiles
-from penet_pct.penet.task import HeadConfig
+from penet_pct.penet.task import Features, HeadConfig
 from penet_pct.penet_plus.head import COLUMNS, PENetPlus
 from penet_pct.penet_plus.learner import GEOMETRY_COLUMNS
 from penet_pct.reference.penet import toy_task
@@ -49,16 +49,14 @@ def test_the_context_fits_what_reads_it():
 @pytest.fixture
 def episode():
     torch.manual_seed(0)
-    task, labels = toy_task(n_way=2, k_shot=1)
-    support, query = (blocks._replace(context=blocks.intrinsic) for blocks in (task.support, task.query))
-    return task._replace(support=support, query=query), labels
+    return toy_task(n_way=2, k_shot=1, context=len(column_groups([])))
 
 
 def test_swapping_classes_or_queries_only_permutes_the_answer(episode):
     task, _ = episode
     head = PENetPlus(HeadConfig()).eval()
-    classes = task._replace(support=task.support._replace(context=task.support.context.flip(0)), mask=task.mask.flip(0))
-    queries = task._replace(query=task.query._replace(context=task.query.context.flip(0)))
+    classes = task._replace(support=Features(*(part.flip(0) for part in task.support)), mask=task.mask.flip(0))
+    queries = task._replace(query=Features(*(part.flip(0) for part in task.query)))
     torch.testing.assert_close(head(classes), head(task)[..., [0, 2, 1]], atol=1e-3, rtol=0)
     torch.testing.assert_close(head(queries), head(task).flip(0), atol=1e-3, rtol=0)
 
@@ -71,7 +69,7 @@ def test_points_of_a_base_class_are_pushed_to_the_background(episode):
         optimizer.zero_grad()
         head.loss(task, torch.cat([task.support_labels(), labels]) == 1).backward()
         optimizer.step()
-    head.eval().rounds = 0
+    head.eval().rounds = head.smoothing = 0
     with_detector = head(task)
     head.base_weight = 0
     push = (with_detector - head(task))[..., 0]

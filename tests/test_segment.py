@@ -85,3 +85,14 @@ def test_a_run_of_0_2_0_gives_the_logits_that_it_gave_even_without_its_data(tmp_
         now = raw_logits(model, points[:2], points[:2, None, :, 2] < 2, points[2:])
         np.testing.assert_allclose(now, logits, atol=0.02)
         assert set(model.segment(yard(0), yard(1))) <= {0, 40, 50}
+
+
+def test_a_variant_of_penet_from_0_2_0_keeps_its_fusion_too(tmp_path, monkeypatch):
+    (tmp_path / "old_variant.py").write_text("from penet_pct.penet.model import PENet\nclass Mine(PENet): ...\n")
+    monkeypatch.chdir(tmp_path)
+    folder = shutil.copytree(OLD, tmp_path / "run")
+    write_json(folder / "config.json", read_json(OLD / "config.json") | {"method": "old_variant:Mine"})
+    with np.load(OLD.with_suffix(".npz")) as stored:
+        points, logits = stored["points"], stored["logits"]
+    now = raw_logits(load_few_shot(folder), points[:2], points[:2, None, :, 2] < 2, points[2:])
+    np.testing.assert_allclose(now, logits, atol=0.02)

@@ -6,10 +6,7 @@
 __all__ = ['plain_propagate', 'propagate']
 
 # %% ../../nbs/baselines/propagation.ipynb #8c311483
-import numpy as np
 import torch
-from scipy import sparse
-from scipy.sparse.linalg import cg
 from torch import Tensor
 
 # %% ../../nbs/baselines/propagation.ipynb #7f8b2774
@@ -28,12 +25,14 @@ def propagate(neighbors: Tensor, weights: Tensor, labels: Tensor, alpha: float) 
     (m, k), ends = neighbors.shape, neighbors.flatten()
     scale = (weights.sum(1).index_add(0, ends, weights.flatten()) + 1e-16).rsqrt()
     edges = alpha * scale[:, None] * weights * scale.index_select(0, ends).view(m, k)  # αS is these and their mirrors
-    half = sparse.csr_array((edges.detach().double().numpy().ravel(), ends.numpy(), np.arange(m + 1) * k), (m, m))
-    system = sparse.eye_array(m, format="csr") - half - half.T
+    negated, starts = -edges.detach().flatten(), torch.arange(m).repeat_interleave(k)
+    below = torch.maximum(starts, ends) * m + torch.minimum(starts, ends)  # Cholesky reads the lower triangle alone
+    system = torch.eye(m).flatten().index_add_(0, below, negated * (1 + (starts == ends))).view(m, m)
+    factor = torch.linalg.cholesky(system)
 
     def solve(right: Tensor) -> Tensor:
-        columns = [cg(system, column, rtol=1e-7, maxiter=1000)[0] for column in right.double().numpy().T]
-        return torch.from_numpy(np.stack(columns, axis=1)).to(right.dtype)
+        half = torch.linalg.solve_triangular(factor, right, upper=False)
+        return torch.linalg.solve_triangular(factor.T, half, upper=True)
 
     z = solve(labels)
     if not edges.requires_grad:

@@ -16,7 +16,7 @@ from torch import Tensor
 from ..kernels.maxima import gather
 from .mixing import PACE, Projection
 from .pam import PAM, Profiles, profiles
-from .pcm import calibration_loss
+from .pcm import calibrated, calibration_loss
 from .prototypes import patch_shares, prototype_set
 from .task import Features, Head, HeadConfig, Task, cosine_logits, segmentation_loss
 from .transduction import towards_query
@@ -42,6 +42,7 @@ class PENet(Head):
     diffusion_weight: NonNegativeFloat = 0.7
     fuse_query = True  # if not, the streams are added as they are, and matched with the intrinsic features alone
     query_rounds: NonNegativeInt = 0  # of assimilation towards the query's points
+    calibration_steps: NonNegativeInt = 0  # of PCM at test time, for each shot after the first
 
     def __init__(self, config: HeadConfig | None = None) -> None:
         super().__init__(config := config or HeadConfig())
@@ -87,9 +88,12 @@ class PENet(Head):
     def fuse(self, task: Task, query: Tensor | None = None) -> Tensor:
         """The final prototypes (Q, N + 1, D). The `query`'s features may be given, if they are at hand."""
         fused = self.join(*self.assimilate(task)[-1])
-        if not (self.config.pam and self.query_rounds):
-            return fused
-        return towards_query(self.features(task.query) if query is None else query, fused, self.query_rounds)
+        if self.config.pam and self.query_rounds:
+            fused = towards_query(self.features(task.query) if query is None else query, fused, self.query_rounds)
+        steps = self.calibration_steps * (task.mask.shape[1] - 1)
+        if self.config.pcm and steps and not self.training:
+            fused = calibrated(self.features(task.support), task.support_labels(), fused, steps)
+        return fused
 
     def forward(self, task: Task) -> Tensor:
         return cosine_logits(query := self.features(task.query), self.fuse(task, query))

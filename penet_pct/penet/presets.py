@@ -96,7 +96,7 @@ _LAPTOP = Sizes(
     draws=1,
     channel_specific=0.0,
     both_ways=True,
-    heads={"keep_features": True, "distance": "cosine", "query_rounds": 2},
+    heads={"keep_features": True, "distance": "cosine", "query_rounds": 2, "calibration_steps": 2},
     test_episodes=40,
 )
 _SMOKE = _LAPTOP._replace(

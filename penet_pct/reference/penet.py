@@ -28,7 +28,7 @@ def plain_protogen(features: Tensor, xyz: Tensor, weights: Tensor, seeds: int) -
 
 # %% ../../nbs/reference/penet.ipynb #890fd55a
 def toy_task(
-    n_way: int = 2, k_shot: int = 1, *, points: int = 256, width: int = 24, seed: int = 0
+    n_way: int = 2, k_shot: int = 1, *, points: int = 256, width: int = 24, context: int = 0, seed: int = 0
 ) -> tuple[Task, Tensor]:
     """A task with made-up features, and its query's labels (N, points)."""
     random = torch.Generator().manual_seed(seed)
@@ -42,7 +42,9 @@ def toy_task(
         members = torch.stack([torch.as_tensor(ball_patches(block.numpy(), 16, 8).members) for block in xyz]).long()
         rows = torch.arange(len(classes))[:, None, None]
         diffusion, centres = intrinsic[rows, members].mean(2).flip(-1), xyz[rows, members].mean(2)
-        return Features(xyz, intrinsic, diffusion, members, centres, xyz[..., :0]), labels
+        return Features(
+            xyz, intrinsic, diffusion, members, centres, intrinsic[..., torch.arange(context) % width]
+        ), labels
 
     numbers = torch.arange(1, n_way + 1)
     (support, marked), (query, labels) = blocks(numbers.repeat_interleave(k_shot)), blocks(numbers)

@@ -28,8 +28,10 @@ from ..data.units import metres
 from ..geometry.neighbors import knn
 from ..kernels.block_cache import BlockCache
 from ..penet.diffusion import DiffusionConfig
+from ..penet.model import PENet
 from ..penet.presets import PRESETS
-from ..penet.task import Features, HeadConfig, Task
+from ..penet.task import Features, Head, HeadConfig, Task
+from ..penet_plus.head import PENetPlus
 from .features import Learners, stack_features
 from .few_shot import FewShot
 from .heads import head_class, logits_of
@@ -184,6 +186,19 @@ class FewShotModel:
         return labels
 
 # %% ../../nbs/training/few_shot_model.ipynb #9c5af294
+_HEADS_OF_0_2_0: dict[type[Head], dict[str, Any]] = {
+    PENet: {"fuse_query": False, "query_rounds": 0, "calibration_steps": 0},
+    PENetPlus: {
+        "learners": 0,
+        "emphasis": 0,
+        "smoothing": 0,
+        "shot_power": 0.5,
+        "lean": 1,
+        "rounds": 2,
+    },
+}
+
+
 def load_few_shot(run: str | Path, **given: Any) -> FewShotModel:
     """The model in a finished `few_shot` run. `attributes`, `block_size` and `voxel` replace those of its data set."""
     folder = Path(run)
@@ -198,7 +213,9 @@ def load_few_shot(run: str | Path, **given: Any) -> FewShotModel:
         return FewShotModel(folder, Description.parse(stored | given))
     stored = read_json(folder / "config.json")
     left_out = {"format", "experiment", "mask_ratio", "diffusion_weights"}  # the encoder's own file tells its sizes
-    config = FewShot.parse({name: stored[name] for name in stored.keys() - left_out})
+    kind = head_class(stored["method"])
+    own = next((values for base, values in _HEADS_OF_0_2_0.items() if issubclass(kind, base)), {})
+    config = FewShot.parse({name: stored[name] for name in stored.keys() - left_out} | {"head": own})
     try:
         description = describe(config, **given)
     except UserError as error:
@@ -210,7 +227,6 @@ def load_few_shot(run: str | Path, **given: Any) -> FewShotModel:
         theirs = LEARNERS_OF_0_2_0[config.preset]
         found = sizes_in(folder / "encoder.safetensors", theirs.transformer)
         description = Description.of(description, diffusion=DiffusionConfig.of(theirs, transformer=found))
-    own = {"fuse_query": False, "query_rounds": 0} if config.method == "penet" else {}
     width = description.diffusion.transformer.width if description.diffusion else description.head.width
-    head = HeadConfig.of(description.head, width=width, own=description.head.own | own)
+    head = HeadConfig.of(description.head, width=width)
     return FewShotModel(folder, Description.of(description, head=head, scaled=False))
