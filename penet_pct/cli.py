@@ -8,6 +8,7 @@ __all__ = ['app', 'Folder', 'Scans', 'Labelled', 'Keep', 'Confidence', 'Units', 
            'run', 'sweep', 'report', 'mark', 'label', 'train', 'predict', 'score', 'view', 'tutorials', 'cache', 'main']
 
 # %% ../nbs/cli.ipynb #f9e7d803
+import gc
 import re
 import sys
 from collections.abc import Iterable
@@ -335,6 +336,7 @@ def cache(
 # %% ../nbs/cli.ipynb #25598b34
 def main() -> None:
     """The entry point of `penet-pct`."""
+    gc.set_threshold(100_000)  # imports make a million objects, and little garbage
     try:
         status = app(prog_name="penet-pct", standalone_mode=False)
     except (UserError, OSError, typer.TyperException) as error:
@@ -353,4 +355,5 @@ def main() -> None:
             file=sys.stderr,
         )
         status = 2
+    gc.freeze()  # or leaving would search all of PyTorch's objects for cycles
     sys.exit(status)

@@ -24,6 +24,8 @@ from ..geometry.neighbors import knn
 from ..geometry.tiles import corner, tiles
 from ..geometry.voxels import Voxels, voxel_means, voxelize
 from ..kernels.means import average
+from ..kernels.rows import snapped, table_of
+from ..kernels.windows import window_max
 
 # %% ../../nbs/context/features.ipynb #5ba1bf5f
 NEIGHBORS, LEVELS = 12, 5
@@ -89,7 +91,7 @@ def describe_columns(xyz: np.ndarray, height: np.ndarray, level: Scale, attribut
     plan, z = Raster(xyz, cell=2), xyz[:, 2]
     trusted = level.offset < max(6, 6 * np.median(level.offset))  # a lone echo is not the top of anything
     highest = plan.highest(np.where(trusted, z, -np.inf))
-    top = np.stack([np.maximum(plan.at(ndimage.maximum_filter(highest, width)), z) - z for width in (1, 3, 9)], 1)
+    top = np.stack([np.maximum(plan.at(window_max(highest, radius)), z) - z for radius in (0, 1, 4)], 1)
     raised = (height - 1).clip(0, 1).astype(np.float32) + 1e-3
     cover = plan.highest(level.surface * (height > 3)).clip(0)
 
@@ -103,7 +105,7 @@ def describe_columns(xyz: np.ndarray, height: np.ndarray, level: Scale, attribut
         "height": np.c_[_squash(height, -1), np.tanh(height.clip(0)), np.tanh(height.clip(0) / 6)],
         **_near_the_ground(z, height, plan, trusted),
         "top": _squash(np.c_[top, top[:, :2] + height[:, None]] / 2),
-        "cover": np.stack([plan.at(ndimage.maximum_filter(cover, width)) * raised for width in (1, 3, 5)], 1),
+        "cover": np.stack([plan.at(window_max(cover, radius)) * raised for radius in (0, 1, 2)], 1),
         "plan": np.hstack([*means[:3], np.log(mass + 0.1)]),
     } | {f"attribute {number}": values for number, values in enumerate(means[3:])}
 
@@ -149,18 +151,6 @@ def _coarser(xyz: np.ndarray) -> list[tuple[float, Voxels, Scale]]:
         levels.append((size, voxels, describe_scale(xyz, size)))
     return levels
 
-
-def _table(*groups: np.ndarray) -> np.ndarray:
-    """Columns side by side, as float32. They are joined a few rows at a time, which stay in the processor's cache."""
-    table = np.empty((len(groups[0]), sum(values.shape[1] for values in groups)), np.float32)
-
-    def join(start: int) -> None:
-        rows = slice(start, start + 2048)
-        np.concatenate([values[rows] for values in groups], axis=1, out=table[rows])
-
-    thread_map(join, range(0, len(table), 2048))
-    return table
-
 # %% ../../nbs/context/features.ipynb #da0c38a9
 def describe_tile(
     xyz: np.ndarray, attributes: np.ndarray, fields: Sequence[str], voxel: float, height: np.ndarray | None = None
@@ -171,9 +161,9 @@ def describe_tile(
     """
     height = find_heights(xyz, voxel) if height is None else height
     # Files store coordinates in round steps. The odd shift keeps those off the voxels' faces, where rounding decides.
-    xyz = (xyz.clip(-1e9, 1e9).round(5) / voxel) + 0.381966
+    xyz = snapped(xyz, 1e5, voxel, 0.381966)
     places = voxelize(xyz, 1 / 64)  # duplicates count once
-    xyz, attributes = xyz[places.first], voxel_means(_echoes(attributes, fields), places)
+    xyz, attributes = xyz.take(places.first, axis=0), voxel_means(_echoes(attributes, fields), places)
     voxels = voxelize(xyz, 1)
     inverse, xyz, attributes = voxels.inverse[places.inverse], voxel_means(xyz, voxels), voxel_means(attributes, voxels)
     height = voxel_means(height[places.first], voxels) / np.float32(voxel)
@@ -183,13 +173,15 @@ def describe_tile(
     jobs: list[Any] = [partial(describe_columns, xyz, height, finest, attributes), partial(_coarser, xyz)]
     own, coarser = thread_map(call, jobs)
     own |= {"shape": finest.shape, "surface": finest.surface[:, None]}
-    pooled = _table(finest.shape[:, :3], own["surface"], own["height"][:, 1:2], attributes)
-    means = average(_table(pooled, attributes**2), finest.neighbors)
+    pooled = table_of(finest.shape[:, :3], own["surface"], own["height"][:, 1:2], attributes)
+    means = average(table_of(pooled, attributes**2), finest.neighbors)
     own["around"] = means[:, :5]
     for number, name in enumerate(fields):
         mean, square = means[:, 5 + number], means[:, 5 + len(fields) + number]
         spread = np.sqrt((square - mean**2).clip(0))
-        own[name] = _table(attributes[:, number, None], mean[:, None], spread[:, None], own.pop(f"attribute {number}"))
+        own[name] = table_of(
+            attributes[:, number, None], mean[:, None], spread[:, None], own.pop(f"attribute {number}")
+        )
 
     levels = [own]
     for size, voxels, level in coarser:
@@ -199,7 +191,7 @@ def describe_tile(
         groups |= {name: means[:, [5 + number]] for number, name in enumerate(fields)}
         levels.append(groups | ({"surface": level.surface[:, None]} if size == 2 else {}))
     names = [name for groups in levels for name, values in groups.items() for _ in range(values.shape[1])]
-    tables, parents = [_table(*groups.values()) for groups in levels], [voxels.inverse for _, voxels, _ in coarser]
+    tables, parents = [table_of(*groups.values()) for groups in levels], [voxels.inverse for _, voxels, _ in coarser]
     return Context(inverse, xyz, finest.neighbors, tables, parents, names)
 
 # %% ../../nbs/context/features.ipynb #fafec6f6

@@ -48,7 +48,7 @@ def clump_sizes(xyz: np.ndarray, sides: np.ndarray, weights: np.ndarray | None =
     scaled = xyz / sides
     first, inverse = voxelize(scaled, 1)
     totals = np.ones(len(first)) if weights is None else np.bincount(inverse, weights)
-    return _component_sizes(np.floor(scaled[first]), totals)[inverse]
+    return _component_sizes(np.floor(scaled.take(first, axis=0)), totals)[inverse]
 
 # %% ../../nbs/context/noise.ipynb #3aa9ce08
 def low_noise(xyz: np.ndarray, suspect: np.ndarray, ground: Ground, voxel: float) -> np.ndarray:

@@ -7,9 +7,9 @@ __all__ = ['Raster', 'opening', 'fill']
 
 # %% ../../nbs/context/raster.ipynb #414ea71e
 import numpy as np
-from scipy import ndimage
 
 from ..core.parallel import kernel
+from ..kernels.windows import relaxed, window_max
 
 # %% ../../nbs/context/raster.ipynb #c2c53ff6
 @kernel
@@ -55,8 +55,8 @@ class Raster:
 # %% ../../nbs/context/raster.ipynb #1581b984
 def opening(low: np.ndarray, radius: int) -> np.ndarray:
     """The opening of a raster whose empty cells are inf."""
-    eroded = ndimage.minimum_filter(low, 2 * radius + 1, mode="nearest")
-    return ndimage.maximum_filter(np.where(np.isfinite(low), eroded, -np.inf), 2 * radius + 1, mode="nearest")
+    eroded = -window_max(-low, radius)
+    return window_max(np.where(np.isfinite(low), eroded, -np.inf), radius)
 
 # %% ../../nbs/context/raster.ipynb #057aced7
 def fill(z: np.ndarray, known: np.ndarray) -> np.ndarray:
@@ -67,6 +67,4 @@ def fill(z: np.ndarray, known: np.ndarray) -> np.ndarray:
     both = np.pad(np.stack([np.where(known, z, 0), known]), [(0, 0), *padding])
     total, count = both[:, ::2, ::2] + both[:, 1::2, ::2] + both[:, ::2, 1::2] + both[:, 1::2, 1::2]
     guess = fill(total / np.maximum(count, 1), count > 0).repeat(2, 0).repeat(2, 1)[: z.shape[0], : z.shape[1]]
-    for _ in range(6):
-        guess = ndimage.uniform_filter(np.where(known, z, guess), 3, mode="nearest")
-    return np.where(known, z, guess)
+    return relaxed(np.where(known, z, guess), ~known, 6)

@@ -16,6 +16,7 @@ from .storeys import above_own_floor
 from ..geometry.neighbors import knn
 from ..geometry.tiles import corner, tiles
 from ..geometry.voxels import voxelize
+from ..kernels.rows import snapped
 
 # %% ../../nbs/context/survey.ipynb #25459ba4
 LOW, HIGH = -1, 1
@@ -30,14 +31,14 @@ class Survey(NamedTuple):
 
 def _off_the_faces(xyz: np.ndarray, voxel: float) -> np.ndarray:
     """Files store coordinates in round steps. An odd shift keeps those off the cells' faces, where rounding decides."""
-    return xyz.clip(-1e9, 1e9).astype(np.float64, copy=False).round(4) + 0.381966 * voxel
+    return snapped(xyz, 1e4, 1.0, 0.381966 * voxel)
 
 
 def find_noise(xyz: np.ndarray, voxel: float, ground: np.ndarray | None = None) -> np.ndarray:
     """0, LOW or HIGH for each finite point (n, 3) of a tile, in metres. Points known to be `ground` are never noise."""
     xyz, sides = _off_the_faces(xyz, voxel), np.array([2 * voxel, 2 * voxel, min(voxel, 0.5)])
     first, inverse = voxelize(xyz / sides, 1)
-    cells, noise = xyz[first], np.zeros(len(first), np.int8)
+    cells, noise = xyz.take(first, axis=0), np.zeros(len(first), np.int8)
     given = np.zeros(len(first), bool) if ground is None else np.bincount(inverse, ground) > 0
     alone = (clump_sizes(cells, sides) <= 12) & ~given
     if 0 < alone.sum() < 0.9 * len(cells):

@@ -14,6 +14,7 @@ import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from ..core.config import Config
+from ..core.parallel import kernel
 
 # %% ../../nbs/data/crops.ipynb #6d528d10
 class Cropping(Config):
@@ -61,10 +62,13 @@ def partition(xyz: np.ndarray, size: int) -> tuple[np.ndarray, Cells]:
     return _cells(xyz, cells)
 
 # %% ../../nbs/data/crops.ipynb #aeaa4c34
+@kernel
 def _beyond(low: np.ndarray, high: np.ndarray, box: np.ndarray) -> np.ndarray:
     "How far `low` (n, 2+) lies above the box, or `high` below it; 0 inside."
-    x = np.maximum(low[:, 0] - box[2], box[0] - high[:, 0])
-    return np.maximum(x, np.maximum(low[:, 1] - box[3], box[1] - high[:, 1])).clip(min=0)
+    out = np.empty(len(low), low.dtype)
+    for i in range(len(low)):
+        out[i] = max(low[i, 0] - box[2], box[0] - high[i, 0], low[i, 1] - box[3], box[1] - high[i, 1], 0)
+    return out
 
 
 def _within_reach(xyz: np.ndarray, cells: Cells, box: np.ndarray, reach: float) -> tuple[np.ndarray, np.ndarray]:
@@ -155,5 +159,5 @@ def centred(xyz: np.ndarray, features: np.ndarray, cropping: Cropping) -> tuple[
     low = len(xyz) * 3 // 100
     xyz = xyz - np.array([xyz[:, 0].mean(), xyz[:, 1].mean(), np.partition(xyz[:, 2], low)[low]], np.float32)
     height = np.arcsinh(xyz[:, 2:] / (4 * cropping.voxel))
-    radius = max(cropping.radius, np.sqrt(1.5 * np.square(xyz[:, :2]).sum(axis=1).mean()) * cropping.elastic)
+    radius = max(cropping.radius, np.sqrt(1.5 * (xyz[:, 0] ** 2 + xyz[:, 1] ** 2).mean()) * cropping.elastic)
     return xyz / np.float32(radius), np.concatenate([features, height], axis=1, dtype=np.float32)

@@ -13,18 +13,18 @@ import numpy as np
 
 from ..context.descriptors import DESCRIPTORS, describe
 from ..context.scale import find_voxel
+from ..core.parallel import in_ranges
 from .crops import Cropping
 from .dataset import Scene
 from ..geometry.voxels import voxel_means, voxelize
+from ..kernels.rows import table_of, take_roots
 
 # %% ../../nbs/data/thinning.ipynb #7d4e6173
 def _described(xyz: np.ndarray, attributes: np.ndarray, voxel: float) -> np.ndarray:
     features = describe(xyz, attributes, voxel)
     lengths = [name == "reach" or "height" in name or "depth" in name for name in DESCRIPTORS]
     units = np.r_[np.zeros(attributes.shape[1]), np.outer(2.0 ** -np.arange(5) / voxel, lengths).ravel()].astype("f4")
-    for start in range(0, len(features), 1024):  # in pieces that stay in the processor's cache
-        piece = features[start : start + 1024]
-        piece[:] = np.where(units > 0, np.copysign(np.sqrt(np.abs(piece) * units), piece), piece)
+    in_ranges(lambda start, stop: take_roots(features[start:stop], units), len(features), 8192)
     return features
 
 # %% ../../nbs/data/thinning.ipynb #0e8bf000
@@ -44,7 +44,7 @@ def thin(xyz: np.ndarray, attributes: np.ndarray, height: np.ndarray, cropping: 
     level = voxel_means(upward, voxels).astype(np.float32)
     rise = (upward - level[voxels.inverse]).astype(np.float32) * (4 / cropping.voxel)
     if cropping.descriptors:
-        apart = np.c_[rise, attributes[:, :1] - features[voxels.inverse, :1]]
+        apart = table_of(rise[:, None], attributes[:, :1] - features[:, :1].take(voxels.inverse, axis=0))
         features = np.c_[features, np.sqrt(voxel_means(apart**2, voxels))]  # roughness within the voxel
     if cropping.heights:
         level /= cropping.voxel

@@ -15,6 +15,7 @@ from ..core.config import Config
 from .neighbors import knn
 from .patches import Array, Patches, patches_around
 from .sampling import canonical_fps
+from ..kernels.rows import inverse_squares, offsets_to
 
 # %% ../../nbs/geometry/pyramid.ipynb #f422f732
 class PyramidConfig(Config):
@@ -38,9 +39,7 @@ class Interpolation(NamedTuple):
 # %% ../../nbs/geometry/pyramid.ipynb #a8716b52
 def interpolation(coarse: np.ndarray, fine: np.ndarray) -> Interpolation:
     sources = knn(coarse, fine, min(3, len(coarse)))
-    offsets = coarse.take(sources, axis=0) - fine[:, None]
-    nearness = 1 / (np.einsum("ijk,ijk->ij", offsets, offsets) + 1e-10)
-    return Interpolation(sources, nearness / np.einsum("ij->i", nearness)[:, None])
+    return Interpolation(sources, inverse_squares(coarse, fine, sources))
 
 # %% ../../nbs/geometry/pyramid.ipynb #9f6487f4
 class Level(NamedTuple):
@@ -75,7 +74,7 @@ def pyramid(xyz: np.ndarray, config: PyramidConfig, levels: bool = True) -> Pyra
         own = finer[chosen[:size]]
         group = knn(finer, own, min(config.neighbors, len(finer)))
         zoom = 2 * (config.points / finer_ratio / config.neighbors) ** 0.5
-        offsets = (finer.take(group, axis=0) - own[:, None]) * zoom
+        offsets = offsets_to(finer, own, group, zoom)
         neighbors = knn(own, own, min(config.neighbors, size))
         prefix = Interpolation(from_tokens.sources[:size], from_tokens.weights[:size])
         built.append(Level(own, chosen[:size], group, offsets, neighbors, interpolation(own, finer), prefix))

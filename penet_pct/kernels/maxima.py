@@ -8,9 +8,13 @@ __all__ = ['gather', 'rows', 'take', 'pooled', 'set_max', 'neighbor_max', 'diffe
 # %% ../../nbs/kernels/maxima.ipynb #8d87eb1e
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from ..core.parallel import in_ranges, kernel
+from .simd import LANES, greater, load, multiply_add, spread, store
 
 # %% ../../nbs/kernels/maxima.ipynb #49ff9ce3
 def gather(x: Tensor, indices: Tensor) -> Tensor:
@@ -47,15 +51,48 @@ def _tiles(indices: Tensor, channels: int) -> list[slice]:
     return [slice(start, start + step) for start in range(0, len(indices), step)]
 
 
-def _candidates(
-    values: Tensor, indices: Tensor, edges: Tensor | None, weight: Tensor | None, tile: slice, axis: int = 1
-) -> Tensor:
-    "A tile's (m, k, C), or (k, m, C) if the neighbours' `axis` is 0."
-    indices = indices[tile].movedim(1, axis)
-    gathered = values.index_select(0, indices.flatten())
+def _candidates(values: Tensor, indices: Tensor, edges: Tensor | None, weight: Tensor | None, tile: slice) -> Tensor:
+    "A tile's (m, k, C)."
+    gathered = values.index_select(0, indices[tile].flatten())
     if edges is not None and weight is not None:
-        gathered.addmm_(edges[tile].movedim(1, axis).flatten(0, 1), weight.T)
-    return gathered.unflatten(0, indices.shape)
+        gathered.addmm_(edges[tile].flatten(0, 1), weight.T)
+    return gathered.unflatten(0, indices[tile].shape)
+
+
+@kernel
+def _maxima(
+    values: np.ndarray,
+    indices: np.ndarray,
+    edges: np.ndarray,
+    weight: np.ndarray,
+    start: int,
+    stop: int,
+    out: np.ndarray,
+) -> None:
+    "values (n, C), indices (m, k), edges (m, k, h) and weight (h, C), with C of at least 16."
+    hidden, width = weight.shape
+    for i in range(start, stop):
+        for block in range(0, width, LANES):
+            first, best = min(block, width - LANES), spread(np.float32(-np.inf))
+            for j in range(indices.shape[1]):
+                candidate = load(values, indices[np.uint64(i), j] * width + first)
+                for h in range(hidden):
+                    candidate = multiply_add(
+                        spread(edges[np.uint64(i), j, h]), load(weight, h * width + first), candidate
+                    )
+                best = greater(best, candidate)
+            store(out, i * width + first, best)
+
+
+def _cpu_maxima(values: Tensor, indices: Tensor, edges: Tensor | None, weight: Tensor | None) -> Tensor:
+    if edges is None or weight is None:
+        edges, weight = torch.empty(*indices.shape, 0), torch.empty(values.shape[1], 0)
+    table, pairs, matrix = (x.detach().float().contiguous().numpy() for x in (values, edges, weight.T))
+    out, rows = np.empty((len(indices), values.shape[1]), np.float32), indices.numpy()
+    if rows.size and not 0 <= rows.min() <= rows.max() < len(table):
+        raise IndexError("a neighbour lies outside its cloud")
+    in_ranges(lambda start, stop: _maxima(table, rows, pairs, matrix, start, stop, out), len(out), 1024)
+    return torch.from_numpy(out).to(values.dtype)
 
 # %% ../../nbs/kernels/maxima.ipynb #19361ccc
 class _NeighborMax(torch.autograd.Function):
@@ -87,11 +124,9 @@ def neighbor_max(a: Tensor, neighbors: Tensor, edges: Tensor | None = None, weig
     values, indices = a.flatten(0, 1), rows(neighbors, a.shape[1])
     if edges is not None and weight is not None:
         edges, weight = edges.flatten(0, 1).to(a.dtype), weight.to(a.dtype)
-    if torch.is_grad_enabled():
-        maxima = _NeighborMax.apply(values, indices, edges, weight)
-    else:
-        tiles = _tiles(indices, a.shape[2])
-        maxima = torch.cat([_candidates(values, indices, edges, weight, tile, axis=0).amax(dim=0) for tile in tiles])
+    eager_cpu = a.is_cpu and a.dtype != torch.float64 and not torch.compiler.is_compiling()
+    quick = eager_cpu and a.shape[2] >= LANES and not torch.is_grad_enabled()
+    maxima = (_cpu_maxima if quick else _NeighborMax.apply)(values, indices, edges, weight)
     return maxima.unflatten(0, neighbors.shape[:2])
 
 # %% ../../nbs/kernels/maxima.ipynb #fb28a14a
@@ -99,10 +134,10 @@ def neighbor_max(a: Tensor, neighbors: Tensor, edges: Tensor | None = None, weig
 def difference_spread(g: Tensor, chosen: Tensor, group: Tensor) -> Tensor:
     "σ of each cloud: (B, n, C), the points i (B, m) and their neighbours (B, m, k) -> (B, 1, 1)"
     g, (_, m, k) = g.float(), group.shape
-    g = g - g.mean(dim=1, keepdim=True)  # leaves the differences alone, and keeps the squares from swamping them
+    g = g - g[:, :1]  # leaves the differences alone, and keeps the squares from swamping them
     own, group = take(g, chosen), rows(group, g.shape[1])
     sums = F.embedding_bag(group, g.flatten(0, 1), mode="sum").view_as(own)
-    squares = g.square().sum(dim=2).flatten()[group].view(len(g), -1).sum(dim=1)
+    squares = torch.linalg.vector_norm(g, dim=2).square().take(group).view(len(g), -1).sum(dim=1)
     count = m * k * g.shape[2]
     mean_square = (squares + (own * (k * own - 2 * sums)).sum(dim=(1, 2))) / count
     mean = (sums - k * own).sum(dim=(1, 2)) / count

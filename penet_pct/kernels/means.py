@@ -9,23 +9,30 @@ __all__ = ['average']
 import numpy as np
 
 from ..core.parallel import in_ranges, kernel
+from .simd import LANES, load, multiply_add, spread, store
 
 # %% ../../nbs/kernels/means.ipynb #5aa3d51d
 @kernel(fastmath=True)
 def _average(
     values: np.ndarray, neighbors: np.ndarray, weights: np.ndarray, start: int, stop: int, out: np.ndarray
 ) -> None:
+    """`values` is flat, with 16 spare places at its end."""
+    width, sums = out.shape[1], np.empty(LANES, np.float32)
     for i in range(start, stop):
-        for column in range(values.shape[1]):
-            total = np.float32(0)
+        shares = weights[min(i, len(weights) - 1)]
+        for first in range(0, width, LANES):
+            total = spread(np.float32(0))
             for j in range(neighbors.shape[1]):
-                total += weights[i % len(weights), j] * values[np.uint64(neighbors[i, j]), column]
-            out[i, column] = total
+                total = multiply_add(spread(shares[j]), load(values, neighbors[i, j] * width + first), total)
+            store(sums, 0, total)
+            for lane in range(min(LANES, width - first)):
+                out[i, first + lane] = sums[lane]
 
 
 def average(values: np.ndarray, neighbors: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
     """The mean of `values` (n, c) over each row of `neighbors` (m, k), with `weights` (m, k) that sum to one."""
     shares = np.full((1, neighbors.shape[1]), 1 / neighbors.shape[1], np.float32) if weights is None else weights
-    values, out = np.ascontiguousarray(values, np.float32), np.empty((len(neighbors), values.shape[1]), np.float32)
-    in_ranges(lambda start, stop: _average(values, neighbors, shares, start, stop, out), len(neighbors), 8192)
+    flat = np.concatenate([values.ravel(), np.zeros(LANES)], dtype=np.float32)
+    out, shares = np.empty((len(neighbors), values.shape[1]), np.float32), shares.astype(np.float32, copy=False)
+    in_ranges(lambda start, stop: _average(flat, neighbors, shares, start, stop, out), len(neighbors), 8192)
     return out

@@ -48,14 +48,14 @@ class Piece:
 
 
 def plain_piece(xyz: np.ndarray, fields: Sequence[str], voxel: float) -> Piece:
-    """Clean points over the ground z = 0, with all their attributes 0: something to try a model on."""
+    """Clean points over the ground z = 0, with all their attributes 0: something to try a model on, in one pose."""
     rows, height, attributes = (
         np.arange(len(xyz)),
         xyz[:, 2].astype(np.float32),
         np.zeros((len(xyz), len(fields)), np.float32),
     )
     found = Survey(np.zeros(len(xyz), np.int8), height)
-    return Piece(xyz, attributes, height, rows >= 0, np.full(len(xyz), -1), fields, voxel, len(xyz), rows, rows, found)
+    return Piece(xyz, attributes, height, rows >= 0, np.full(len(xyz), -1), fields, voxel, 10**9, rows, rows, found)
 
 # %% ../../nbs/tools/pieces.ipynb #f97ceecc
 def _survey(xyz: np.ndarray, voxel: float, ground: np.ndarray) -> Survey:

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, Literal, get_args
+from weakref import WeakKeyDictionary
 
 import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs, PartialState
@@ -92,9 +93,14 @@ def _cpu_has_bfloat16() -> bool:
     return bool(features.get("avx512bf16") or features.get("amx-bf16"))
 
 
+_weights = WeakKeyDictionary[nn.Module, int]()  # counting them takes as long as a small network's forward pass
+
+
 def mixed_precision(model: nn.Module) -> torch.autocast:
     """A block in which `model` computes in bfloat16, if that pays here."""
-    large = sum(parameter.numel() for parameter in model.parameters()) > 10_000_000
+    if model not in _weights:
+        _weights[model] = sum(parameter.numel() for parameter in model.parameters())
+    large = _weights[model] > 10_000_000
     if device_kind() == "cuda":
         pays = (large or model.training) and torch.cuda.is_bf16_supported(including_emulation=False)
         return torch.autocast("cuda", torch.bfloat16, enabled=pays)
