@@ -4,8 +4,9 @@
 
 # %% auto #0
 __all__ = ['app', 'Folder', 'Scans', 'Labelled', 'Keep', 'Confidence', 'Units', 'Columns', 'LabelField', 'Up', 'Unlabelled',
-           'Overwrite', 'Height', 'Voxel', 'Device', 'Doubts', 'Classes', 'WITH_PARAMETERS', 'demo', 'list_experiments',
-           'run', 'sweep', 'report', 'mark', 'label', 'train', 'predict', 'score', 'view', 'tutorials', 'cache', 'main']
+           'Overwrite', 'Height', 'Voxel', 'Device', 'Doubts', 'Classes', 'WITH_PARAMETERS', 'Account', 'Gpus', 'Cpus',
+           'Memory', 'Time', 'demo', 'list_experiments', 'run', 'sweep', 'report', 'mark', 'label', 'train', 'predict',
+           'score', 'view', 'tutorials', 'cache', 'main']
 
 # %% ../nbs/cli.ipynb #f9e7d803
 import gc
@@ -81,6 +82,13 @@ def _say(result: Any) -> None:
     for item in result if isinstance(result, list) else [result]:
         print(f"Wrote {item}" if isinstance(item, Path) else item)
 
+# %% ../nbs/cli.ipynb #091278fd
+Account = Annotated[str | None, Option(help="The Slurm account.")]
+Gpus = Annotated[int | None, Option(min=0, help="GPUs for each Slurm job.")]
+Cpus = Annotated[int | None, Option(min=1, help="CPU cores for each Slurm job.")]
+Memory = Annotated[str | None, Option(help="Memory for each Slurm job, such as 32G.")]
+Time = Annotated[str | None, Option(help="Time for each Slurm job, as Slurm writes it.")]
+
 # %% ../nbs/cli.ipynb #7d83eed3
 def _keywords(options: dict[str, Any]) -> dict[str, Any]:
     given = {name: value for name, value in options.items() if value is not None}
@@ -132,11 +140,11 @@ def sweep(
     jobs: Annotated[int, Option(min=1, help="How many cells to run at once.")] = 1,
     dry_run: Annotated[bool, Option("--dry-run", help="List the cells and the disk that they need.")] = False,
     slurm: Annotated[str | None, Option(metavar="PARTITION", help="Send the cells to a Slurm cluster.")] = None,
-    account: Annotated[str | None, Option(help="The Slurm account.")] = None,
-    gpus: Annotated[int | None, Option(min=0, help="GPUs for each Slurm job.")] = None,
-    cpus: Annotated[int | None, Option(min=1, help="CPU cores for each Slurm job.")] = None,
-    memory: Annotated[str | None, Option(help="Memory for each Slurm job, such as 32G.")] = None,
-    time: Annotated[str | None, Option(help="Time for each Slurm job, as Slurm writes it.")] = None,
+    account: Account = None,
+    gpus: Gpus = None,
+    cpus: Cpus = None,
+    memory: Memory = None,
+    time: Time = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Run every cell of a table of either paper, or of your own.
@@ -275,6 +283,13 @@ def predict(
     up: Up = None,
     unlabelled: Unlabelled = None,
     overwrite: Overwrite = False,
+    jobs: Annotated[int, Option(min=1, help="How many processes share a folder.")] = 1,
+    slurm: Annotated[str | None, Option(metavar="PARTITION", help="Send the tiles to a Slurm cluster.")] = None,
+    account: Account = None,
+    gpus: Gpus = None,
+    cpus: Cpus = None,
+    memory: Memory = None,
+    time: Time = None,
 ) -> None:
     """Label scans with the airborne model, or one from `train` or `label --save`."""
     _call("predict", locals())

@@ -44,3 +44,28 @@ def cli():
         return Outcome(stop.value.code or 0, out.getvalue(), err.getvalue())
 
     return run
+
+
+@pytest.fixture
+def local_cluster(monkeypatch):
+    """submitit's local executor in place of Slurm; the list fills with each array's options and jobs."""
+    import submitit
+
+    arrays = []
+
+    class Local(submitit.AutoExecutor):
+        asked = {}
+
+        def __init__(self, folder, cluster, **options):
+            super().__init__(folder, cluster="local", local_max_num_timeout=options["slurm_max_num_timeout"])
+
+        def update_parameters(self, **options):
+            self.asked = self.asked | options
+            super().update_parameters(**options)
+
+        def submit_array(self, functions):
+            arrays.append((self.asked, super().submit_array(functions)))
+            return arrays[-1][1]
+
+    monkeypatch.setattr(submitit, "AutoExecutor", Local)
+    return arrays

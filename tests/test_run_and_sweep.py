@@ -11,7 +11,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-import submitit
 import toy_experiment
 
 from penet_pct.core.files import read_json, write_json
@@ -244,29 +243,6 @@ def test_a_killed_sweep_resumes_without_repeating_finished_work(cli, name):
 def alive(process):
     state = subprocess.run(["ps", "-o", "stat=", "-p", str(process)], capture_output=True, text=True).stdout.strip()
     return bool(state) and not state.startswith("Z")
-
-
-@pytest.fixture
-def local_cluster(monkeypatch):
-    """submitit's local executor in place of Slurm; the list fills with each array's options and jobs."""
-    arrays = []
-
-    class Local(submitit.AutoExecutor):
-        asked = {}
-
-        def __init__(self, folder, cluster, **options):
-            super().__init__(folder, cluster="local", local_max_num_timeout=options["slurm_max_num_timeout"])
-
-        def update_parameters(self, **options):
-            self.asked = self.asked | options
-            super().update_parameters(**options)
-
-        def submit_array(self, functions):
-            arrays.append((self.asked, super().submit_array(functions)))
-            return arrays[-1][1]
-
-    monkeypatch.setattr(submitit, "AutoExecutor", Local)
-    return arrays
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="submitit needs signals")

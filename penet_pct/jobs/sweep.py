@@ -29,7 +29,7 @@ from .notebooks import ExperimentNotebook, shipped
 from .report import ERROR_FILE, check_report, is_recorded, report
 from .results import SWEEP_FILE, stored_sweep
 from .run import Run
-from .slurm import Cluster, on_slurm
+from .slurm import Cluster, cluster_for, on_slurm
 from ..training.runs import refuse_other_run
 from ..training.settings import flattened
 
@@ -245,11 +245,8 @@ def sweep(
 
     Each Slurm job asks for the `resources`: `account`, `gpus`, `cpus`, `memory` and `time`.
     """
-    asked = {option: value for option, value in resources.items() if value is not None}
-    cluster = Cluster.parse({"partition": slurm or "", "jobs": jobs, **asked})
-    if asked and not slurm:
-        raise UserError(f"--{next(iter(asked))} needs --slurm PARTITION.")
-    given = {**({"processes": cluster.gpus} if (cluster.gpus or 0) > 1 else {}), **(parameters or {})}
+    cluster = cluster_for(slurm, jobs, resources)
+    given = {**({"processes": cluster.gpus} if cluster and (cluster.gpus or 0) > 1 else {}), **(parameters or {})}
     (name, content), out = read_sweep(name_or_file), Path(out)
     runs = cells(content, out, given)
     if dry_run:
@@ -266,7 +263,7 @@ def sweep(
         suitable = [run for run in left if run.folder not in misfits]
         _record(name, content, out, given, overwrite)
         try:
-            failed = _carry_out(left, suitable, jobs, cluster if slurm else None, out) if left else {}
+            failed = _carry_out(left, suitable, jobs, cluster, out) if left else {}
         except UserError:
             if new and not any(out.glob("*/config.json")):  # no cell could start
                 shutil.rmtree(out)

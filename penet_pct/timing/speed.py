@@ -21,7 +21,7 @@ from ..core.errors import UserError, unknown
 from ..core.files import fingerprint
 from ..core.parallel import thread_count
 from ..core.progress import progress
-from . import peers, steps
+from . import peers, scans, steps
 from .measure import Workload, measure
 from .peers import OURS, Bench, source_scan
 from ..training.runs import Experiment
@@ -93,6 +93,18 @@ _STEPS = {
 _OPTIONS = {name: ("DALES", "paper", name) for name in ("plain attention", "torch.compile")}
 _FLOAT32 = {"float32": ("DALES", "paper", "float32")}
 _LARGEST = {f"{name}, 120,000,000 points": (name, 120_000_000) for name in ("predict", "label")}
+_METHODS = {
+    f"{method}, {count} episodes": (method, "laptop", count)
+    for method in ("protonet_finetuned", "attmpti", "qgpa", "seg_nn", "penet_plus")
+    for count in (6, 60)
+}
+_TILES = [{f"{n:,} points in 200 files": (n, 20, 10)} for n in (1_000_000, 12_000_000)]
+_MARK = {
+    f"{action}, {n:,} points, --start {start}": (action, start, n)
+    for action in ("open", "click")
+    for start in ("none", "airborne")
+    for n in (80_000, 1_000_000)
+}
 _COMMANDS: Cases = {
     "--help": ("--help",),
     "a usage error": ("predict",),
@@ -104,6 +116,9 @@ ROWS = {
     "fps": Comparison("FPS", peers.time_fps, ["fpsample", "torch-quickfps"], (1, 256, 16), _FPS),
     "knn": Comparison("KNN", peers.time_knn, ["napf", "pykdtree"], (1, 256, 16, 8), _KNN, _knn((1, 10**6, 10**6, 64))),
     "descriptors": Comparison("Descriptors", peers.time_descriptors, ["plain"], (500,), _sizes(10_000, 1_000_000)),
+    "shapes": Comparison("Shapes", peers.time_shapes, ["pgeof", "jakteristics"], (500,), _sizes(10_000, 1_000_000)),
+    "text": Comparison("Text", scans.time_text, ["loadtxt", "pandas"], (100,), _sizes(10_000, 1_000_000)),
+    "e57": Comparison("E57", scans.time_e57, ["pye57"], (100,), _sizes(10_000, 1_000_000), _sizes(12_000_000)),
     **_networks("forward", "forward"),
     **_networks("training", "training step"),
     "episodes": Comparison(
@@ -114,6 +129,7 @@ ROWS = {
         {"PENet, 1,024 points": ("penet", "laptop", 1500), "ProtoNet, 2,048 points": ("protonet", "paper", 1500)},
         {"PENet, 2,048 points": ("penet", "paper", 1500)},
     ),
+    "methods": Comparison("Scoring", steps.time_episodes, [], ("qgpa", "smoke", 1), _METHODS),
     "steps": Comparison("Step at the paper preset", steps.time_step, ["batch at hand"], ("S3DIS", "smoke"), {}, _STEPS),
     "options": Comparison(
         "Step on DALES", steps.time_step, ["with it"], ("DALES", "smoke", "plain attention"), {}, _OPTIONS
@@ -122,6 +138,8 @@ ROWS = {
     "predict": _tool("predict"),
     "label": _tool("label"),
     "plain_label": _tool("plain label")._replace(peers=[]),
+    "tiles": Comparison("predict", scans.time_tiles, ["one file"], (3000, 2, 2), _TILES[0], _TILES[1]),
+    "mark": Comparison("mark", scans.time_mark, [], ("click", "airborne", 3000), _MARK),
     "largest": Comparison("The largest scans", peers.time_tool, [], ("plain label", 3000), {}, _LARGEST),
     "commands": Comparison("Whole process", peers.time_command, [], ("--help",), _COMMANDS),
 }

@@ -57,7 +57,11 @@ def time_dgcnn(bench: Bench, who: str, batch: int, n: int, *, training: bool) ->
     torch.manual_seed(bench.seed)
     model, xyz = DGCNN(9), torch.from_numpy(clouds(bench, batch, n))
     points = torch.cat([xyz, torch.rand_like(xyz), xyz / xyz.abs().amax(dim=1, keepdim=True).clamp(min=1e-6)], dim=2)
-    return _passes(model, partial(model if who == OURS else partial(textbook_dgcnn, model), points), training)
+    whole = _passes(model, partial(model if who == OURS else partial(textbook_dgcnn, model), points), training)
+    if who == OURS or training or batch == 1:  # in training, BatchNorm needs the whole batch
+        return whole
+    singly = _passes(model, lambda: [textbook_dgcnn(model, block) for block in points.split(1)], training)
+    return Workload([*whole.calls, *singly.calls])
 
 
 def time_pct_prompt(bench: Bench, who: str, preset: Preset, domain: Any, batch: int, *, training: bool) -> Workload:

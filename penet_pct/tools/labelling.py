@@ -6,6 +6,7 @@
 __all__ = ['Labeller', 'listed', 'Predicted', 'Options', 'Labels', 'label_batch', 'label_scans']
 
 # %% ../../nbs/tools/labelling.ipynb #d43ce8fe
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -62,6 +63,12 @@ class Predicted:
         for start in range(0, len(labels), 2**22):
             for code, count in zip(*np.unique(labels[start : start + 2**22], return_counts=True), strict=True):
                 self.counts[int(code)] = self.counts.get(int(code), 0) + int(count)
+
+    def add(self, other: "Predicted") -> None:
+        """Count in what another process has done."""
+        for name in ("read", "written", "skipped", "flagged", "noise"):
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+        self.counts = dict(Counter(self.counts) + Counter(other.counts))
 
     def __str__(self) -> str:
         lines = listed([f"Read {summary}" for summary in self.read]) + [f"Wrote {path}" for path in self.written]
@@ -172,7 +179,8 @@ def label_scans(
     def recipe(path: Path) -> str:
         return digest([settings, content(path), sorted(content(each.path) for each in tiling.neighbours(path))])
 
-    for batch in progress(tiling.batches, "Scans") if len(plan) > 1 else tiling.batches:
+    batches = [batch for batch in tiling.batches if any(each.path in plan for each in batch.files)]
+    for batch in progress(batches, "Scans") if len(batches) > 1 else batches:
         paths = [each.path for each in batch.files if each.path in plan]
         due = {path: recipe(path) for path in paths if not skip_finished or plan[path].check() != recipe(path)}
         result.skipped += [plan[path].path for path in paths if path not in due]

@@ -132,6 +132,9 @@ class Tiling:
                     each.sample, [name for name in self.fields if name not in self.scans.optional]
                 )  # refuses a scan that lacks one, before any work
 
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_last": {}}
+
     def neighbours(self, path: Path) -> list[Outline]:
         """The files within a margin of this one, itself included."""
         low, high = self.scans.outline(path).footprint.around(self.margin)
@@ -155,18 +158,13 @@ class Tiling:
             )
         ]
 
-    def _spacing(self, site: list[Outline], cloud: Cloud) -> float:
-        """The voxel for a site's survey. It follows the site's own points, whatever the model learnt from."""
-        if site[0] not in self._spacings:
-            self._spacings[site[0]] = find_voxel(cloud.xyz)
-        return self._spacings[site[0]]
-
-    def _origin(self, site: list[Outline]) -> np.ndarray:
+    def origin(self, site: list[Outline]) -> np.ndarray:
         """A landmark, or the corner of the clean points, so that noise does not move the grid. A large site's first tiles will do."""
         if site[0] not in self._origins:
             self._last.clear()
             first = next(batch for batch in self.batches if batch.site is site)
             cloud, head = self._joined(first), list[Piece]()
+            self._spacings[site[0]] = find_voxel(cloud.xyz)  # for the survey, whatever the model learnt from
             if self.anchored:
                 return self._origins.setdefault(site[0], landmark(cloud.xyz))
             rough = tiles.corner(cloud.xyz)
@@ -183,7 +181,7 @@ class Tiling:
 
     def pieces(self, batch: Batch) -> Iterator[Piece]:
         """The tiles of a batch, one at a time."""
-        origin = self._origin(batch.site)
+        origin = self.origin(batch.site)
         if batch not in self._last:
             self._last.clear()
             cloud = self._joined(batch)
@@ -217,7 +215,7 @@ class Tiling:
         given, ground, xyz = points.fields["given"], points.fields["ground"], points.xyz
         given[inverse[marked]] = cloud.fields["given"][tile.rows[marked]]
         xyz -= origin
-        noise, height = _survey(xyz, self._spacing(site, cloud), ground)
+        noise, height = _survey(xyz, self._spacings[site[0]], ground)
         if len(tile.rows) <= min(12, total / 1000):  # a few points far from all others
             noise[:] = HIGH
         noise[given >= 0] = 0

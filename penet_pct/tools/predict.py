@@ -7,14 +7,17 @@ __all__ = ['open_model', 'predict']
 
 # %% ../../nbs/tools/predict.ipynb #30b8b611
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from ..core.errors import UserError
 from ..core.locks import exclusive
+from ..core.ownership import Output
 from ..data.io import Reading
 from .kinds import check_kind
 from .labelling import Labeller, Options, Predicted, label_scans
@@ -58,7 +61,33 @@ def open_model(folder: Path) -> Labeller:
         ) from error
     return labeller
 
+# %% ../../nbs/tools/predict.ipynb #f59bc284
+def _label_some(
+    model: Path, device: str, tiling: Tiling, plan: Mapping[Path, Output], options: Options, batches: range
+) -> Predicted:
+    """A worker's part. Its lock stops the jobs of a command that was given twice from writing one tile."""
+    result = Predicted()
+    with _on(device):
+        labeller = open_model(model)
+        for batch in tiling.batches[batches.start : batches.stop]:
+            own = {each.path: plan[each.path] for each in batch.files}
+            with exclusive(own[batch.files[0].path].path):
+                result.add(label_scans(labeller, tiling, own, options, skip_finished=True))
+    return result
 
+
+def _shared(work: Callable[[range], Predicted], tiling: Tiling, out: Path, jobs: int, cluster: Any) -> Predicted:
+    from penet_pct.tools.shares import in_workers, shares
+
+    runs, result = shares([sum(each.size for each in batch.files) for batch in tiling.batches], jobs), Predicted()
+    for run in runs[1:]:
+        if (site := tiling.batches[run.start].site) is tiling.batches[run.start - 1].site:
+            tiling.origin(site)  # once, and not in each worker that has a part of this site
+    for part in in_workers(work, runs, out, jobs, cluster):
+        result.add(part)
+    return result
+
+# %% ../../nbs/tools/predict.ipynb #8c955dbe
 def predict(
     model: str | os.PathLike[str],
     scans: Paths,
@@ -74,15 +103,30 @@ def predict(
     up: str | None = None,
     unlabelled: str | Sequence[int] | None = None,
     overwrite: bool = False,
+    jobs: int = 1,
+    slurm: str | None = None,
+    account: str | None = None,
+    gpus: int | None = None,
+    cpus: int | None = None,
+    memory: str | None = None,
+    time: str | int | None = None,
 ) -> Predicted:
     """Write a labelled copy of each of `scans` (files or folders) to the file or folder `out`.
 
     `model` is a model's folder, or `"airborne"` for the one that ships.
     The scans' own labels are ignored, except that a code in `keep` is finished in each scan that has it.
+    A folder is [shared](shares.ipynb) among `jobs` processes, or among jobs on the Slurm partition `slurm`.
     """
     reading = Reading.parse(dict(columns=columns, label_field=label_field, units=units, up=up, unlabelled=unlabelled))
     options = Options(keep, min_confidence, height)
-    with _on(device), exclusive(out):
+    resources, cluster = dict(account=account, gpus=gpus, cpus=cpus, memory=memory, time=time), None
+    if jobs != 1 or slurm or any(value is not None for value in resources.values()):
+        from penet_pct.jobs.slurm import cluster_for  # and with it Jupyter
+
+        cluster = cluster_for(slurm, jobs, resources)
+    if cluster and not is_folder(Path(out)):
+        raise UserError(f"--slurm writes to a folder, and {out} names a file: give a folder as --out.")
+    with _on("auto" if cluster else device), exclusive(out):
         plan, labeller = plan_outputs(scans, out, overwrite), open_model(find_model(model))
         reader = Scans(reading, labeller.classes, len(plan), labeller.fields, labeller.optional)
         batches = find_batches(reader, list(plan))
@@ -95,4 +139,7 @@ def predict(
             np.clip(spacing / labeller.voxel, 1, 4)
         )  # a crop of sparse points reaches further
         tiling = Tiling(reader, batches, labeller.fields, labeller.voxel, margin, options.kept, labeller.anchored)
-        return label_scans(labeller, tiling, plan, options, skip_finished=is_folder(Path(out)))
+        if not cluster and min(jobs, len(batches)) == 1:
+            return label_scans(labeller, tiling, plan, options, skip_finished=is_folder(Path(out)))
+        work = partial(_label_some, find_model(model).absolute(), device, tiling, plan, options)
+        return _shared(work, tiling, Path(out), jobs, cluster)

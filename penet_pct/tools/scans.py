@@ -77,6 +77,9 @@ class Recent(Generic[Points]):
     def __init__(self, read: Callable[[Path], Points]) -> None:
         self._read, self._kept = read, dict[Path, Points]()
 
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_kept": {}}  # another process reads for itself
+
     def __call__(self, path: Path) -> Points:
         while path not in self._kept and sum(map(len, self._kept.values())) > KEPT_POINTS:
             del self._kept[next(iter(self._kept))]
@@ -103,9 +106,12 @@ class Scans:
         optional: Sequence[str] = (),
     ) -> None:
         self.reading, self.classes, self._outlines = reading, classes, dict[Path, Outline]()
-        self.optional = optional
-        self.read = Recent(lambda path: _with_blank_fields(read_scan(path, reading, classes, fields), optional))
+        self.fields, self.optional = fields, optional
+        self.read = Recent(self._read)
         self._kept_of_each = 2_000 + 4_000_000 // count
+
+    def _read(self, path: Path) -> Scan:
+        return _with_blank_fields(read_scan(path, self.reading, self.classes, self.fields), self.optional)
 
     def outline(self, path: Path) -> Outline:
         if path not in self._outlines:
