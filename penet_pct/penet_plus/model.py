@@ -31,7 +31,7 @@ class FitSettings(Config):
     whitening: float = Field(default=0.5, ge=0)
     penalty: float = Field(default=5e-4, gt=0)
     rounds: int = Field(default=2, ge=0)  # of self-training
-    prior: float = Field(default=0.7, ge=0)
+    prior: float = Field(default=0.6, ge=0)
     smoothing: int = Field(default=10, ge=0)  # steps
 
 # %% ../../nbs/penet_plus/model.ipynb #fbc896de
@@ -67,7 +67,7 @@ def merge_sets(sets: Sequence[TrainingSet], pool: int = 10_000) -> TrainingSet:
 # %% ../../nbs/penet_plus/model.ipynb #c6c3b35c
 EMPHASIS = {
     "height": 3,
-    "opinion": 3,
+    "opinion": 7,
     "surface": 2.5,
     "cover": 2.5,
     "over": 1.5,
@@ -91,8 +91,9 @@ def scales(pool: np.ndarray, centres: np.ndarray, groups: Sequence[str], setting
     """The factor for each column of the pool: the context's, then the learner's. `centres` are the classes' means."""
     spread, weights = pool.std(0), np.array([EMPHASIS.get(group, 1) for group in groups]) ** settings.emphasis
     context = weights / np.linalg.norm(weights) / (np.maximum(spread, centres.std(0))[: len(groups)] + 0.02)
-    learnt = np.full(pool.shape[1] - len(groups), settings.learner / (np.linalg.norm(spread[len(groups) :]) + 0.02))
-    return (np.r_[context, learnt] / np.hypot(1, settings.learner)).astype(np.float32)
+    length = settings.learner * (0.4 if "opinion" in groups else 1)
+    learnt = np.full(pool.shape[1] - len(groups), length / (np.linalg.norm(spread[len(groups) :]) + 0.02))
+    return (np.r_[context, learnt] / np.hypot(1, length)).astype(np.float32)
 
 # %% ../../nbs/penet_plus/model.ipynb #525ec0a1
 def whitener(pool: np.ndarray, nearby: np.ndarray, strength: float) -> np.ndarray:

@@ -132,9 +132,10 @@ class LabelDabs(Experiment):
         for dabs in (1, 5):
             for seed in range(self.seed, self.seed + self.repeats):
                 marks = dab(xyz - xyz.min(0), truth, dabs, seed, self.dab_points)
-                results = {}
+                results, contexts = {}, {id(context): context for context, _ in ways.values()}
+                samples = {key: training_set(context, marks[clean]) for key, context in contexts.items()}
                 for method, (context, recipe) in ways.items():
-                    model = fit_model(sample := training_set(context, marks[clean]), context.groups, learner, recipe)
+                    model = fit_model(sample := samples[id(context)], context.groups, learner, recipe)
                     results[method] = np.full(len(xyz), -1)  # noise has no class, which counts as wrong
                     results[method][clean] = np.unique(sample.codes)[model.probabilities(context).argmax(1)][
                         context.inverse

@@ -25,6 +25,7 @@ from ..core.progress import progress
 from ..data.catalog import open_dataset
 from ..data.dataset import Dataset
 from ..data.synthetic.airborne import tile
+from ..data.synthetic.drives import drive
 from ..data.synthetic.rooms import room
 from ..data.synthetic.streets import street
 from ..penet_plus.learner import GEOMETRY_COLUMNS, Learner, write_learner
@@ -53,7 +54,7 @@ class LearnerNetwork(nn.Module):
 
     def loss(self, batch: tuple[Tensor, Tensor]) -> Tensor:
         features, labels = batch
-        noisy = F.dropout(features + 0.2 * torch.randn_like(features), 0.1)
+        noisy = F.dropout(features + 0.6 * torch.randn_like(features), 0.2)
         logits = 8 * F.normalize(self.layers(noisy)) @ F.normalize(self.directions).T
         return F.cross_entropy(logits.masked_fill(self.kinds[labels, None] != self.kinds, -1e4), labels)
 
@@ -91,8 +92,9 @@ class LearnerTraining(Stage):
             return
         for number in range(self.scenes):
             density = 0.1 if self.preset == "smoke" else rng.uniform(0.35, 1.2)
-            cloud = (room, street, tile)[number % 3](int(rng.integers(10**6, 10**9)), density)
-            yield number % 3, cloud.xyz, cloud.fields["label"]
+            kind = min(number % 5, 3)  # two in five are drives, which have the most thin things
+            cloud = (room, street, tile, drive)[kind](int(rng.integers(10**6, 10**9)), density)
+            yield kind, cloud.xyz, cloud.fields["label"]
 
     def examples(self) -> tuple[np.ndarray, np.ndarray]:
         """Features (n, 96), and each row's kind of scene and class (n, 2)."""
@@ -136,7 +138,7 @@ class PretrainLearner(Experiment):
 
     @classmethod
     def preset_values(cls, preset: Preset, given: Mapping[str, Any]) -> dict[str, Any]:
-        return {"scenes": 3, "steps": 30} if preset == "smoke" else {"scenes": 99, "steps": 4000}
+        return {"scenes": 4, "steps": 30} if preset == "smoke" else {"scenes": 150, "steps": 4000}
 
     @cached_property
     def stage(self) -> LearnerTraining:
