@@ -2,6 +2,7 @@
 
 import csv
 import struct
+import sys
 
 import laspy
 import numpy as np
@@ -449,3 +450,12 @@ def test_a_pickled_array_is_not_loaded(tmp_path):
     np.save(tmp_path / "scan.npy", np.array([{"x": 1}]), allow_pickle=True)
     with pytest.raises(UserError, match="no array of numbers"):
         read_cloud(tmp_path / "scan.npy")
+
+
+@pytest.mark.parametrize("suffix, library", [("e57", "pye57"), ("pcd", "pypcd4")])
+def test_a_reader_that_is_not_installed_is_named(tmp_path, monkeypatch, suffix, library):
+    monkeypatch.setitem(sys.modules, library, None)
+    monkeypatch.delitem(sys.modules, f"penet_pct.data.formats.{suffix}", raising=False)
+    (tmp_path / f"a.{suffix}").write_text("points")
+    with pytest.raises(UserError, match=f"pip install {library}"):
+        read_cloud(tmp_path / f"a.{suffix}")

@@ -63,7 +63,13 @@ def _reader_of(path: Path) -> ModuleType:
         raise UserError(f"{path} is a {suffix} file, which penet-pct does not read: {CONVERT[suffix]}.")
     if suffix not in READABLE:
         raise UserError(f"{path} does not have the extension of a scan: convert it to one of {', '.join(READABLE)}.")
-    return import_module(f"penet_pct.data.formats.{READABLE[suffix]}")
+    try:
+        return import_module(f"penet_pct.data.formats.{READABLE[suffix]}")
+    except ModuleNotFoundError as error:
+        raise UserError(
+            f"{path} needs {error.name}, which has no wheel for this Python: use Python 3.14 or older, or compile it with"
+            f" `pip install {error.name}`."
+        ) from error
 
 
 def output_name(name: str | Path) -> Path:

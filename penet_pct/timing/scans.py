@@ -11,7 +11,6 @@ from itertools import count
 
 import numpy as np
 import pandas as pd
-import pye57
 
 import penet_pct
 from ..data.io import read_cloud, write_cloud
@@ -33,6 +32,8 @@ def time_text(bench: Bench, who: str, n: int) -> Workload:
 
 def time_e57(bench: Bench, who: str, n: int) -> Workload:
     """One station with intensity."""
+    import pye57
+
     path, xyz = str(bench.new_path("scan.e57")), piece(bench, n).xyz
     with pye57.E57(path, "w") as file:
         file.write_scan_raw({"intensity": xyz[:, 2] % 1} | {f"cartesian{a}": v.copy() for a, v in zip("XYZ", xyz.T)})
