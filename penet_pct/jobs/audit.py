@@ -31,9 +31,9 @@ _READERS = "penet_pct.baselines.leak_readers"
 HEADS: dict[str, tuple[dict[str, Any], list[str]]] = {  # each one's settings, and the conditions that it meets
     "protonet": ({"method": "protonet"}, [*CONDITIONS]),
     "penet": ({}, [*CONDITIONS]),
-    "literal PAM": ({"literal": True}, [*CONDITIONS]),
-    "QGPA": ({"method": "qgpa"}, ["none", "query order", "all five"]),
-    "QGPA, no reshape": ({"method": "qgpa", "head": {"mix_queries": False}}, ["none", "query order", "all five"]),
+    "literal PAM": ({"literal": True}, ["none", "point order", "all five"]),
+    "QGPA": ({"method": "qgpa"}, ["none", "query order"]),
+    "QGPA, no reshape": ({"method": "qgpa", "head": {"mix_queries": False}}, ["none", "query order"]),
     **{
         f"{leak} reader": ({"method": f"{_READERS}:{leak.title().replace(' ', '')}"}, ["none", leak])
         for leak in list(CONDITIONS)[1:-1]
