@@ -75,7 +75,9 @@ class PENetPlus(Head):
         super().__init__(config)
         self.streams = ("context", "intrinsic", "diffusion") if self.learners else ("context",)
         self.detector = BaseDetector()
-        weights = np.float32([EMPHASIS.get(group, 1) for group in column_groups(config.attributes)]) ** self.emphasis
+        weights = (
+            np.array([EMPHASIS.get(group, 1) for group in column_groups(config.attributes)], "f4") ** self.emphasis
+        )
         self.weights = weights / np.linalg.norm(weights)
 
     def loss(self, task: Task, labels: Tensor) -> Tensor:

@@ -6,6 +6,7 @@
 __all__ = ['time_text', 'time_e57', 'time_tiles', 'time_mark']
 
 # %% ../../nbs/timing/scans.ipynb #cdae2c7c
+from collections.abc import Callable
 from functools import partial
 from itertools import count
 
@@ -22,7 +23,7 @@ def time_text(bench: Bench, who: str, n: int) -> Workload:
     """Rows of x, y, z and colour, as S3DIS has them."""
     path, colour = bench.new_path("scan.txt"), np.random.default_rng(bench.seed).integers(256, size=(n, 3))
     np.savetxt(path, np.c_[piece(bench, n).xyz, colour], "%.3f %.3f %.3f %d %d %d")
-    ways = {
+    ways: dict[str, Callable[..., object]] = {
         OURS: partial(read_cloud, columns="x,y,z,red,green,blue"),
         "loadtxt": np.loadtxt,
         "pandas": partial(pd.read_csv, sep=" ", header=None),

@@ -10,8 +10,8 @@ import pickle
 import shutil
 import tempfile
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -34,7 +34,8 @@ def shares(sizes: Sequence[int], jobs: int) -> list[range]:
     return [range(start, stop) for start, stop in zip(starts, [*starts[1:], len(sizes)])]
 
 # %% ../../nbs/tools/shares.ipynb #acdb2ffb
-class _Share(NamedTuple):
+@dataclass(frozen=True)
+class _Share:
     folder: Path
     batches: range
 

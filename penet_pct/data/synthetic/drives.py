@@ -64,8 +64,8 @@ def drive(seed: int, density: float = 1.0) -> Cloud:
 
     ratio, skew = world.between(0.6, 1.5), world.between(-0.7, 0.7) * world.chance(0.5)
     profiles, rays = max(2, round(400 * density**0.5 * ratio)), max(8, round(360 * density**0.5 / ratio))
-    along, around = np.meshgrid(np.linspace(-35, 35, profiles), np.linspace(0, 2 * np.pi, rays), indexing="ij")
-    along, around = along.ravel(), (around + rng.normal(0, 0.003, (profiles, 1))).ravel()
+    along = np.linspace(-35, 35, profiles).repeat(rays)
+    around = (np.linspace(0, 2 * np.pi, rays) + rng.normal(0, 0.003, (profiles, 1))).ravel()
     origins = np.c_[along, 0 * along, np.full(len(along), world.between(1.8, 2.6))]
     directions = np.c_[np.sin(skew) * np.cos(around), np.cos(skew) * np.cos(around), np.sin(around)]
     hits = scan(world, origins @ street.frame[:, :3].T, directions @ street.frame[:, :3].T, world.between(0.01, 0.04))
