@@ -17,6 +17,7 @@ from penet_pct.geometry import tiles
 from penet_pct.penet_plus.model import FitSettings
 from penet_pct.reference.forest import dab
 from penet_pct.tools.label_trials import LabelDabs
+from penet_pct.tools.networks import NetworkLabeller
 from penet_pct.training.learner import PretrainLearner
 
 GROUND, TREE, BUILDING, WIRE, POLE = 2, 5, 6, 14, 15
@@ -151,6 +152,20 @@ def test_tiles_leave_no_seam(tmp_path, marked, monkeypatch):
     predict(tmp_path / "model", scan, tmp_path / "tiled.ply")
     whole, tiled = (read_cloud(tmp_path / name).labels[copy > 0] for name in ("whole.ply", "tiled.ply"))
     assert (whole == tiled).mean() > 0.998
+
+
+def test_a_large_scan_is_shown_to_the_network_once(tmp_path, marked, monkeypatch):
+    far = replace(marked, xyz=marked.xyz + [900, 0, 0], fields=marked.fields | {"label": 0 * marked.labels})
+    both = {name: np.r_[values, far.fields[name]] for name, values in marked.fields.items()}
+    scan = written(tmp_path / "two.ply", Cloud(np.r_[marked.xyz, far.xyz], both))
+    label(scan, tmp_path / "small.ply", weights="airborne", units="m")
+    seen, original = [], NetworkLabeller.label
+    monkeypatch.setattr(NetworkLabeller, "label", lambda *args: seen.append(len(args[1].xyz)) or original(*args))
+    for module in ("pieces", "opinions"):
+        monkeypatch.setattr(f"penet_pct.tools.{module}.SMALL", 1000)
+    label(scan, tmp_path / "large.ply", weights="airborne", units="m")
+    assert len(seen) == 2
+    assert np.array_equal(*(read_cloud(tmp_path / name).labels for name in ("small.ply", "large.ply")))
 
 
 def test_a_cut_out_is_seen_in_the_scan_that_it_came_from(cli, tmp_path, marked, plain):

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from ..core.config import Config
 from ..kernels.maxima import set_max
+from ..kernels.products import attention
 
 # %% ../../nbs/backbones/transformer.ipynb #1058d005
 class TransformerConfig(Config):
@@ -65,7 +66,7 @@ class PatchEmbedding(nn.Module):
 def attend(queries: Tensor, keys: Tensor, values: Tensor, heads: int) -> Tensor:
     "(B, n, D), (B, m, D), (B, m, D) -> (B, n, D)"
     q, k, v = (x.unflatten(-1, (heads, -1)).transpose(1, 2) for x in (queries, keys, values))
-    return F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
+    return attention(q, k, v).transpose(1, 2).flatten(2)
 
 # %% ../../nbs/backbones/transformer.ipynb #6af6dd03
 class Layer(nn.Module):

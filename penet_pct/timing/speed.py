@@ -91,7 +91,7 @@ _STEPS = {
     "pretrain_diffusion, 128 × 1,024 points": ("pretrain_diffusion", "paper"),
 }
 _OPTIONS = {name: ("DALES", "paper", name) for name in ("plain attention", "torch.compile")}
-_FLOAT32 = {"float32": ("DALES", "paper", "float32")}
+_PRECISIONS = {name: ("DALES", "paper", name) for name in ("float32", "float32 by MKL")}
 _LARGEST = {f"{name}, 120,000,000 points": (name, 120_000_000) for name in ("predict", "label")}
 _METHODS = {
     f"{method}, {count} episodes": (method, "laptop", count)
@@ -134,7 +134,9 @@ ROWS = {
     "options": Comparison(
         "Step on DALES", steps.time_step, ["with it"], ("DALES", "smoke", "plain attention"), {}, _OPTIONS
     ),
-    "precision": Comparison("Step on DALES", steps.time_step, ["with it"], ("DALES", "smoke", "float32"), {}, _FLOAT32),
+    "precision": Comparison(
+        "Step on DALES", steps.time_step, ["with it"], ("DALES", "smoke", "float32"), {}, _PRECISIONS
+    ),
     "predict": _tool("predict"),
     "label": _tool("label"),
     "plain_label": _tool("plain label")._replace(peers=[]),

@@ -165,8 +165,10 @@ def time_step(bench: Bench, who: str, name: str, preset: Preset, option: str = "
     loss_of, at_hand = setup.loss_of, bool(option) or who != OURS
     if who != OURS and option == "plain attention":
         loss_of = sdpa_kernel(SDPBackend.MATH)(loss_of)
-    elif who != OURS and option == "float32":
+    elif who != OURS and option.startswith("float32"):
         loss_of = torch.autocast(device().type, enabled=False)(loss_of)
+        if option.endswith("MKL"):
+            torch.set_float32_matmul_precision("high")  # a choice that `quick_products` leaves alone
     elif who != OURS and option == "torch.compile":
         setup.model.compile()
     trainer = Trainer(setup.model, loss_of, setup.schedule, bench.seed)

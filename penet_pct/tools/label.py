@@ -119,7 +119,7 @@ def learn(
     spots = list[Spot]()
     marked, sets, counted = _by_marks(examples, tiling.batches), [], Counter[int]()
     for batch, codes in progress(marked.items(), "Learning"):
-        for piece in tiling.pieces(batch) if any(counted[code] < PLENTY for code in codes) else ():
+        for piece in tiling.pieces(batch, marked=True) if any(counted[code] < PLENTY for code in codes) else ():
             marks = np.where(piece.core & np.isin(piece.given, list(codes)), piece.given, -1)
             counts = dict(
                 zip(*(part.tolist() for part in np.unique(marks[marks >= 0], return_counts=True)), strict=True)
@@ -129,6 +129,8 @@ def learn(
                 sets.append(start.training_set(piece, marks) if start else training_set(context, marks))
                 spots += _spots(piece, marks, batch, tiling, partial(start.describe, piece) if start else context.at)
                 counted.update(counts)
+                if base := start or network:
+                    base.keep(piece)
     if not (start and counted):
         _need_two(counted)
     seen = seen_in(each.footprint for batch in marked for each in batch.files if examples.codes[each.path])

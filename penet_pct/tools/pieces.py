@@ -179,14 +179,14 @@ class Tiling:
             self._last = {first: head} if len(cloud) <= SMALL and (origin == rough).all() else {}
         return self._origins[site[0]]
 
-    def pieces(self, batch: Batch) -> Iterator[Piece]:
-        """The tiles of a batch, one at a time."""
+    def pieces(self, batch: Batch, marked: bool = False) -> Iterator[Piece]:
+        """The tiles of a batch, one at a time. If only the `marked` ones are wanted, others may be left out."""
         origin = self.origin(batch.site)
         if batch not in self._last:
             self._last.clear()
             cloud = self._joined(batch)
             if len(cloud) > SMALL:
-                return self._cut(batch, cloud, origin)
+                return self._cut(batch, cloud, origin, marked)
             self._last[batch] = list(self._cut(batch, cloud, origin))
         return iter(self._last[batch])
 
@@ -200,10 +200,11 @@ class Tiling:
         fields = {name: joined([part.fields[name] for part in parts]) for name in parts[0].fields}
         return Cloud(joined([part.xyz for part in parts]), fields)
 
-    def _cut(self, batch: Batch, cloud: Cloud, origin: np.ndarray) -> Iterator[Piece]:
+    def _cut(self, batch: Batch, cloud: Cloud, origin: np.ndarray, marked: bool = False) -> Iterator[Piece]:
         own, scales = sum(each.size for each in batch.files), _scales(batch.site, self.fields)
         for rows, core in tiles.tiles(cloud.xyz, self.margin):
-            if (core := core & (rows < own)).any():
+            core = core & (rows < own)
+            if (cloud.fields["given"][rows[core]] >= 0 if marked else core).any():
                 yield self._piece(cloud, tiles.Tile(rows, core), origin, scales, batch.site)
 
     def _piece(

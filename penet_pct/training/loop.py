@@ -30,6 +30,7 @@ from ..core.config import Config
 from ..core.errors import UserError
 from ..core.files import atomic
 from ..core.progress import progress
+from ..kernels.products import quick_products
 from .devices import accelerator, device, is_main, mixed_precision, processes, to_device
 from .loading import Workers, batches
 from .muon import Muon
@@ -83,11 +84,12 @@ class Trainer:
         torch.manual_seed(hash((self.seed, step, self.accelerator.process_index)) % 2**32)
         self.optimizer.param_groups[0]["lr"] = self.schedule.rate(step)
         self.optimizer.zero_grad()
-        loss = self.objective(to_device(batch))
-        self.accelerator.backward(loss)
-        if self.schedule.clip:
-            nn.utils.clip_grad_norm_(self.parameters, self.schedule.clip)
-        self.optimizer.step()
+        with quick_products(device().type == "cpu"):
+            loss = self.objective(to_device(batch))
+            self.accelerator.backward(loss)
+            if self.schedule.clip:
+                nn.utils.clip_grad_norm_(self.parameters, self.schedule.clip)
+            self.optimizer.step()
         return loss.detach()
 
 # %% ../../nbs/training/loop.ipynb #00a8af2e
