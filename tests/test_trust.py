@@ -97,3 +97,9 @@ def test_suggested_clicks_gain_more_than_random_ones(real_data, tmp_path):
     scans = sorted(real_data.glob("oakland/train/*.laz"))
     at_random, suggested = np.mean([list(gains(scan, tmp_path)) for scan in scans], axis=0)
     assert suggested > max(at_random, 0.01)
+
+
+def test_roofs_that_nobody_marked_do_not_become_wires(tmp_path):
+    label(written(tmp_path, spots([GROUND, WIRE])), tmp_path / "out.laz", weights="none")
+    wires = read_cloud(tmp_path / "out.laz").labels == WIRE
+    assert wires[TILE.labels == WIRE].mean() > 0.9 and wires[TILE.labels == BUILDING].mean() < 0.05

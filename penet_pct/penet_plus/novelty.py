@@ -16,6 +16,7 @@ from ..core.parallel import thread_map
 class Anchors(NamedTuple):
     anchors: np.ndarray  # (classes, k, 24); a class with fewer than k examples repeats them
     radius: np.ndarray  # (1,)
+    thin: np.ndarray  # (classes,) bool
 
     def distances(self, view: np.ndarray, classes: np.ndarray) -> np.ndarray:
         """From each row of `view` (n, 24) to the nearest anchor of its class."""
@@ -32,10 +33,22 @@ class Anchors(NamedTuple):
     def familiarity(self, view: np.ndarray, classes: np.ndarray) -> np.ndarray:
         return 1 / (1 + (self.distances(view, classes) / self.radius) ** 8)
 
+    def choose(self, probabilities: np.ndarray, view: np.ndarray, linearity: np.ndarray) -> np.ndarray:
+        """The class of each row. One whose probability is negative is closed."""
+        classes = probabilities.argmax(1)
+        rows = np.flatnonzero(self.thin[classes] & (linearity < 0.4))
+        rows = rows[self.distances(view[rows], classes[rows]) > self.radius]
+        others = np.where(self.thin, -1, probabilities[rows])
+        classes[rows] = np.where(others.max(1) >= 0, others.argmax(1), classes[rows])
+        return classes
 
-def choose_anchors(examples: np.ndarray, labels: np.ndarray, pool: np.ndarray, guessed: np.ndarray) -> Anchors:
+
+def choose_anchors(
+    examples: np.ndarray, labels: np.ndarray, linearity: np.ndarray, pool: np.ndarray, guessed: np.ndarray
+) -> Anchors:
     """Up to 64 of each class's `examples` (n, 24), and a radius from the `pool`, whose classes were `guessed`."""
     count, own = min(np.bincount(labels).max(), 64), [examples[labels == each] for each in range(labels.max() + 1)]
     anchors = np.stack([rows[np.arange(count) * len(rows) // count] for rows in own])
-    near = np.quantile(Anchors(anchors, np.ones(1)).distances(pool, guessed), 0.25)
-    return Anchors(anchors, np.array([0.45 + min(near, 0.35)], np.float32))
+    thin = np.bincount(labels, linearity) / np.bincount(labels) > 0.5
+    near = np.quantile(Anchors(anchors, np.ones(1), thin).distances(pool, guessed), 0.25)
+    return Anchors(anchors, np.array([0.45 + min(near, 0.35)], np.float32), thin)

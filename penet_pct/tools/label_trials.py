@@ -31,9 +31,9 @@ from ..data.units import metres
 from ..geometry.overhead import is_airborne
 from ..geometry.tiles import corner
 from ..penet_plus.learner import read_learner
-from ..penet_plus.model import FitSettings, fit_model, training_set
+from ..penet_plus.model import FitSettings, training_set
 from ..reference.forest import dab, fit_forest, plain_descriptors
-from .marked import context_of
+from .marked import context_of, fit_labeller
 from .opinions import BaseNetwork
 from .pieces import plain_piece
 from ..training.metrics import Scores, confusion
@@ -121,25 +121,26 @@ class LabelDabs(Experiment):
         clean = noise == 0
         piece = plain_piece(local[clean], fields, voxel)
         piece.attributes, piece.height = attributes(cloud, fields)[clean], height[clean]
-        context = context_of(piece, BaseNetwork() if is_airborne(piece.xyz) else None)
-        ways = {"label": (context, FitSettings())}
+        advisor = BaseNetwork() if is_airborne(piece.xyz) else None
+        ways = {"label": (advisor, FitSettings())}
         if self.ablate:
-            ways |= {name: (context, recipe) for name, recipe in ABLATIONS.items()}
-            ways |= {"without the airborne model": (piece.context, FitSettings())}
+            ways |= {name: (advisor, recipe) for name, recipe in ABLATIONS.items()}
+            ways |= {"without the airborne model": (None, FitSettings())}
+        contexts = {network: context_of(piece, network) for network in {network for network, _ in ways.values()}}
         if self.forest:
             raw = np.array([cloud.fields[name] for name in fields], np.float32).reshape(len(fields), len(xyz)).T
             descriptors = plain_descriptors(xyz, raw, self.forest_voxel or voxel)
         for dabs in (1, 5):
             for seed in range(self.seed, self.seed + self.repeats):
                 marks = dab(xyz - xyz.min(0), truth, dabs, seed, self.dab_points)
-                results, contexts = {}, {id(context): context for context, _ in ways.values()}
+                results = {}
                 samples = {key: training_set(context, marks[clean]) for key, context in contexts.items()}
-                for method, (context, recipe) in ways.items():
-                    model = fit_model(sample := samples[id(context)], context.groups, learner, recipe)
+                for method, (network, recipe) in ways.items():
+                    fitted = fit_labeller([samples[network]], learner, recipe, fields, voxel, network=network)
+                    context = contexts[network]
+                    classes = fitted.choose(*fitted.model.probabilities_and_view(context), context.tables[0])
                     results[method] = np.full(len(xyz), -1)  # noise has no class, which counts as wrong
-                    results[method][clean] = np.unique(sample.codes)[model.probabilities(context).argmax(1)][
-                        context.inverse
-                    ]
+                    results[method][clean] = fitted.codes[classes][context.inverse]
                 if self.forest:
                     results["random forest"] = fit_forest(descriptors, marks).predict(descriptors)
                 for method, predicted in results.items():

@@ -48,6 +48,11 @@ def _groups(fields: Sequence[str], network: BaseNetwork | None) -> list[str]:
     return ["opinion"] * len(network.codes if network else ()) + groups_of(*fields)
 
 
+def _linearity(features: np.ndarray, groups: list[str]) -> np.ndarray:
+    """The mean over each voxel's neighbours."""
+    return features[:, groups.index("around")]
+
+
 def context_of(piece: Piece, network: BaseNetwork | None) -> Context:
     return network.context(piece) if network else piece.context
 
@@ -70,23 +75,30 @@ class MarkedLabeller:
             ]
         )
 
-    def decide(self, probabilities: np.ndarray, view: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def choose(self, probabilities: np.ndarray, view: np.ndarray, features: np.ndarray) -> np.ndarray:
+        """Each voxel's class. Of its `features`, those of the finest scale will do."""
+        linearity = _linearity(features, _groups(self.fields, self.network))
+        return self.anchors.choose(probabilities, view, linearity) if self.anchors else probabilities.argmax(1)
+
+    def decide(
+        self, probabilities: np.ndarray, view: np.ndarray, features: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Each voxel's class and confidence."""
-        classes = probabilities.argmax(1)
+        classes = self.choose(probabilities, view, features)
         confidence = probabilities[np.arange(len(classes)), classes].clip(0, 1)
         return classes, confidence * (self.anchors.familiarity(view, classes) if self.anchors else 1)
 
     def label(self, piece: Piece, closed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        probabilities, view = self.model.probabilities_and_view(context_of(piece, self.network))
+        probabilities, view = self.model.probabilities_and_view(context := context_of(piece, self.network))
         probabilities[:, closed] = -1
-        classes, confidence = self.decide(probabilities, view)
+        classes, confidence = self.decide(probabilities, view, context.tables[0])
         return classes[piece.context.inverse], confidence[piece.context.inverse]
 
     def guess(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The code and the confidence of some rows of a training set, without smoothing."""
         features = with_learner(rows, _groups(self.fields, self.network), self.model.learner)
         classes, confidence = self.decide(
-            softmax(self.model.classifier.logits(features)), features @ self.model.components
+            softmax(self.model.classifier.logits(features)), features @ self.model.components, rows
         )
         return self.codes[classes], confidence
 
@@ -113,7 +125,8 @@ def fit_labeller(
     model = model if components is None else model._replace(components=components)
     marked, pool = (with_learner(rows, groups, learner) for rows in (data.features, data.pool[:1000]))
     guessed = model.classifier.logits(pool).argmax(1)
-    anchors = choose_anchors(marked @ model.components, labels, pool @ model.components, guessed)
+    linearity = _linearity(data.features, groups)
+    anchors = choose_anchors(marked @ model.components, labels, linearity, pool @ model.components, guessed)
     settings = Settings(
         codes=codes.tolist(),
         fields=fields,

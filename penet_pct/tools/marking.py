@@ -218,8 +218,9 @@ class Marking:
             else:
                 probabilities = shown.probabilities(labeller)
                 probabilities[:, closed] = -1
-                self.labels[:] = labeller.codes.take(probabilities.argmax(1)).take(shown.voxel)
-                self._confidence = lambda: labeller.decide(probabilities, shown.view)[1].take(shown.voxel)
+                seen = probabilities, shown.view, shown.features
+                self.labels[:] = labeller.codes.take(labeller.choose(*seen)).take(shown.voxel)
+                self._confidence = lambda: labeller.decide(*seen)[1].take(shown.voxel)
         self.labels[points] = codes
         np.copyto(self.labels, self._kept, where=self._kept >= 0)
 
