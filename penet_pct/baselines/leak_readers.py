@@ -18,7 +18,7 @@ from ..penet.task import HeadConfig, Task, cosine_logits, segmentation_loss
 
 # %% ../../nbs/baselines/leak_readers.ipynb #6763a3d3
 class LeakReader(ProtoNet):
-    _count = 2  # of its clues
+    _count = 1  # of its clues
 
     def __init__(self, config: HeadConfig) -> None:
         super().__init__(config)
@@ -30,7 +30,8 @@ class LeakReader(ProtoNet):
 
     def forward(self, task: Task) -> Tensor:
         logits = super().forward(task)
-        return logits + F.pad((30 * self.clues(task) @ self.weights).expand_as(logits[..., 1:]), (1, 0))
+        bias = 30 * self.clues(task) @ self.weights
+        return logits + F.pad((bias - bias.mean()).expand_as(logits[..., 1:]), (1, 0))
 
     def loss(self, task: Task, labels: Tensor) -> Tensor:
         return segmentation_loss((10 * self.log_sharpness).exp() * self(task), labels)
@@ -38,8 +39,7 @@ class LeakReader(ProtoNet):
 # %% ../../nbs/baselines/leak_readers.ipynb #2542eff5
 class QueryOrder(LeakReader):
     def clues(self, task: Task) -> Tensor:
-        own = torch.eye(len(task.query.xyz), len(task.mask), device=task.mask.device)
-        return torch.stack([own, 1 - own], dim=-1)[:, None]
+        return torch.eye(len(task.query.xyz), len(task.mask), device=task.mask.device)[:, None, :, None]
 
 # %% ../../nbs/baselines/leak_readers.ipynb #313f950f
 class PointOrder(LeakReader):
@@ -56,13 +56,13 @@ class PointOrder(LeakReader):
 
 # %% ../../nbs/baselines/leak_readers.ipynb #28e24c6b
 class Density(LeakReader):
-    _count = 3
+    _count = 2
 
     def clues(self, task: Task) -> Tensor:
         xyz = task.query.xyz
         distances = (gather(xyz, knn(xyz, xyz, 9).long()) - xyz[:, :, None]).norm(dim=-1)  # (Q, n, 9), itself first
         nearness, twin = -(distances[..., 8] + 1e-4).log(), (distances[..., 1] == 0).float()
-        return torch.stack([torch.ones_like(twin), nearness - nearness.mean(1, keepdim=True), twin], -1)[:, :, None]
+        return torch.stack([nearness - nearness.mean(1, keepdim=True), twin], -1)[:, :, None]
 
 # %% ../../nbs/baselines/leak_readers.ipynb #e2b6871b
 class Place(LeakReader):
@@ -70,8 +70,7 @@ class Place(LeakReader):
         cosines = cosine_logits(task.query.intrinsic, task.support.intrinsic.flatten(0, 1)) / 10  # (Q, n, N·K·n)
         labels = task.support_labels().flatten()
         best = torch.stack([cosines.where(labels == c, -1).amax(-1) for c in range(len(task.mask) + 1)], dim=-1)
-        lead = 5 * (best[..., 1:] - best[..., :1])
-        return torch.stack([torch.ones_like(lead), lead], dim=-1)
+        return 5 * (best[..., 1:] - best[..., :1])[..., None]
 
 # %% ../../nbs/baselines/leak_readers.ipynb #f9302594
 class Selection(LeakReader):
