@@ -42,6 +42,6 @@ class GSA(nn.Module):
         g = torch.cat([f, xyz], dim=2)
         a = F.linear(g, w_d * self.alpha)  # (B, n, after)
         a = a / (difference_spread(g, level.chosen, level.group) + 1e-5).to(a.dtype)
-        edges = self.position_in(level.offsets).relu_()  # (B, m, k, hidden)
+        edges = self.position_in(level.offsets).relu()  # (B, m, k, hidden)
         best = neighbor_max(a, level.group, edges, self.linear.weight @ self.position_out.weight)
         return self.norm(best - take(a, level.chosen) + F.linear(take(f, level.chosen), w_f, w_d @ self.beta))

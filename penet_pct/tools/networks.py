@@ -8,15 +8,13 @@ __all__ = ['NETWORK', 'NetworkSettings', 'save_network', 'NetworkLabeller']
 # %% ../../nbs/tools/networks.ipynb #38c7a633
 import sys
 from collections.abc import Mapping
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from pydantic import PositiveFloat
-from torch import Tensor, nn
-from torch.nn.utils.fusion import fuse_linear_bn_eval
+from torch import Tensor
 
 from ..core.arrays import array_hash
 from ..core.config import Config
@@ -25,7 +23,6 @@ from ..core.files import digest
 from ..data.dataset import Dataset
 from ..geometry.footprints import footprint
 from ..geometry.hashing import fair_sample
-from ..pct_prompt.layers import NormReLU
 from .kinds import Seen, seen_in
 from .models import Attribute, Code, StoredModel, model_output, write_model
 from .pieces import Piece
@@ -75,15 +72,6 @@ def save_network(
     write_model(model_output(folder, overwrite=True), NETWORK, settings.model_dump(mode="json"), arrays)
 
 # %% ../../nbs/tools/networks.ipynb #5b120bfc
-def _folded(model: nn.Module) -> nn.Module:
-    "At inference BatchNorm is affine, so the linear layer before it can do its work too."
-    for layers in [module for module in model.eval().modules() if isinstance(module, nn.Sequential)]:
-        for at, (linear, norm) in enumerate(pairwise(list(layers))):
-            if type(linear) is nn.Linear and type(norm) is NormReLU:
-                layers[at], layers[at + 1] = fuse_linear_bn_eval(linear, norm), nn.ReLU(inplace=True)
-    return model
-
-
 class NetworkLabeller(Segmenter):
     "A stored network, as a `Labeller`."
 
@@ -97,7 +85,7 @@ class NetworkLabeller(Segmenter):
         with torch.random.fork_rng(devices=[]):
             model = build_network(recipe)
         model.load_state_dict({name: torch.from_numpy(array) for name, array in stored.arrays.items()})
-        super().__init__(_folded(model).to(device()), recipe.network, settings.plan.cropping)
+        super().__init__(model.to(device()).eval(), recipe.network, settings.plan.cropping)
         self.classes, self.fields, self.seen = settings.classes, settings.fields, settings.seen
         self.optional, self.temperature = settings.optional, settings.temperature
         self.shown = np.array([name not in settings.ignored for name in self.fields])

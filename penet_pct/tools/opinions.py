@@ -18,7 +18,7 @@ from ..core.arrays import array_hash
 from ..core.errors import UserError, unknown
 from ..data.attributes import ATTRIBUTES
 from ..data.io import Reading
-from ..geometry.hashing import fair_sample
+from ..geometry.hashing import coordinate_hash, fair_sample
 from ..geometry.overhead import is_airborne
 from ..penet_plus.correction import opinions
 from ..penet_plus.model import TrainingSet
@@ -31,6 +31,12 @@ from .sites import Outline
 POOL = 3000
 KEPT_PIECES = 16  # each takes at most about 20 MB
 _Answers = dict[tuple[bytes, bool], tuple[np.ndarray, np.ndarray]]
+
+
+def _distinct(xyz: np.ndarray, attributes: np.ndarray) -> np.ndarray | slice:
+    """The rows that repeat no earlier one."""
+    keys = coordinate_hash(xyz) + attributes.sum(axis=1, dtype=np.float64).view(np.uint64)
+    return slice(None) if np.diff(np.sort(keys)).all() else np.sort(np.unique(keys, return_index=True)[1])
 
 
 def _content(piece: Piece) -> str:
@@ -60,16 +66,20 @@ class BaseNetwork:
     def margin_with(self, voxel: float) -> float:
         return max(MARGIN * voxel, self.network.margin)
 
-    def label(self, piece: Piece, closed: np.ndarray, margin: bool = False) -> tuple[np.ndarray, np.ndarray]:
-        """The classes and confidences of a piece's core, and if asked of its `margin` too."""
+    def label(self, piece: Piece, closed: np.ndarray, everywhere: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """The classes and confidences of a piece's core. Or `everywhere`, and then a repeated point has no say."""
         if piece not in self._answers:
             self._answers[piece] = self._kept.pop(_content(piece), {}) if self._kept else {}
         answers, closed = self._answers[piece], closed[: len(self.codes)]
-        if (key := (closed.tobytes(), margin)) not in answers:
+        if (key := (closed.tobytes(), everywhere)) not in answers:
             fields, columns = self.network.fields, dict(zip(piece.fields, piece.attributes.T))
             values = np.stack([columns.get(name, np.zeros(len(piece.xyz), np.float32)) for name in fields], axis=1)
-            own = replace(piece, fields=fields, attributes=values, core=piece.core | margin)
-            classes, confidence = self.network.label(own, closed & ~closed.all())
+            rows = _distinct(piece.xyz, values) if everywhere else slice(None)
+            own = replace(piece, xyz=piece.xyz[rows], height=piece.height[rows], core=piece.core[rows] | everywhere)
+            classes, confidence = np.zeros(len(values), np.int16), np.zeros(len(values), np.float32)
+            classes[rows], confidence[rows] = self.network.label(
+                replace(own, fields=fields, attributes=values[rows]), closed & ~closed.all()
+            )
             answers[key] = classes, confidence * (not closed.all())
         return answers[key]
 
@@ -89,9 +99,9 @@ class BaseNetwork:
     def context(self, piece: Piece) -> Context:
         """A piece's context, with each voxel's mean opinion in front."""
         context, count = piece.context, len(self.codes)
-        classes, confidence = self.label(piece, np.zeros(count, bool), margin=True)
+        classes, confidence = self.label(piece, np.zeros(count, bool), everywhere=True)
         total = np.bincount(context.inverse * np.int64(count) + classes, confidence, len(context.xyz) * count)
-        means = total.reshape(-1, count) / np.bincount(context.inverse)[:, None]
+        means = total.reshape(-1, count) / np.bincount(context.inverse, confidence > 0).clip(1)[:, None]
         tables = [np.hstack([means.astype(np.float32), context.tables[0]]), *context.tables[1:]]
         return context._replace(tables=tables, groups=["opinion"] * count + context.groups)
 

@@ -23,7 +23,6 @@ from torch import nn
 from ..core.errors import UserError, unknown
 from ..core.parallel import Item, Result, ahead, thread_count
 from ..core.progress import progress
-from ..kernels.products import quick_products
 
 # %% ../../nbs/training/devices.ipynb #e0725520
 Device = Literal["auto", "cpu", "cuda", "mps"]
@@ -118,8 +117,7 @@ def on_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> Ite
         return function(item)
 
     try:
-        with quick_products(device().type == "cpu"):
-            yield from ahead(alone, items, threads.get(device().type, 1))
+        yield from ahead(alone, items, threads.get(device().type, 1))
     finally:
         torch.set_num_threads(before)
 
@@ -130,7 +128,7 @@ def evaluate(
     """`score_at(model, i)` for each `i` below `count`, in inference mode; with `threads`, several at a time."""
     state, was_training = processes(), model.training
     model.to(device()).eval()
-    with torch.no_grad(), quick_products(device().type == "cpu"):
+    with torch.no_grad():
         share, each = range(state.process_index, count, state.num_processes), on_threads if threads else map
         scored = list(progress(each(lambda i: (i, score_at(model, i)), share), title, len(share)))
     model.train(was_training)

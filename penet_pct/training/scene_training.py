@@ -119,6 +119,9 @@ class SceneTraining:
         return float(100 * np.mean(hits[true > 0] / union[true > 0])) if true.any() else 0.0
 
     def setup(self, model: nn.Module) -> TrainingSetup:
+        for norm in (module for module in model.modules() if isinstance(module, nn.BatchNorm1d)):
+            if norm.momentum:  # its running statistics must forget the start of even a very short run
+                norm.momentum = max(norm.momentum, min(10 / max(self.recipe.schedule.steps, 1), 1))
         return TrainingSetup(model, self.batches, self.loss, self.recipe.schedule)
 
     def seconds_per_step(self, model: nn.Module) -> float:

@@ -8,7 +8,7 @@ __all__ = ['Scorer', 'Segmenter']
 # %% ../../nbs/training/segmenting.ipynb #dfdb0e0c
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 import torch
@@ -23,8 +23,9 @@ from ..data.dataset import Points
 from ..data.thinning import Thinned, point_scores, thin
 from ..geometry.pyramid import pyramid
 from ..geometry.tiles import tiles
+from ..kernels.products import quick_products
 from ..pct_prompt.model import Inputs, ModelConfig
-from .devices import mixed_precision, on_threads, to_device
+from .devices import device, mixed_precision, on_threads, to_device
 
 # %% ../../nbs/training/segmenting.ipynb #5047c365
 Scorer = Callable[[slice | np.ndarray], np.ndarray]
@@ -51,8 +52,9 @@ class Segmenter:
         total = np.zeros((len(thinned.xyz), self.network.outputs), np.float32)
         weight = np.full((len(thinned.xyz), 1), 1e-9, np.float32)
         crops, size = cover(thinned.xyz, self.cropping, wanted), max(16_384 // self.cropping.points, 1)
-        for batch in on_threads(partial(self._outputs, thinned), iter(lambda: list(islice(crops, size)), [])):
-            for crop, output in batch:
+        batches = on_threads(partial(self._outputs, thinned), iter(lambda: list(islice(crops, size)), []))
+        with quick_products(device().type == "cpu"):
+            for crop, output in chain.from_iterable(batches):
                 total[crop.rows] += crop.weights[:, None] * output
                 weight[crop.rows, 0] += crop.weights
         return np.divide(total, weight, out=total)
