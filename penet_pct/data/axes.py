@@ -10,16 +10,20 @@ import numpy as np
 from scipy.spatial import KDTree
 
 # %% ../../nbs/data/axes.ipynb #ef81f0a7
-def _surface(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A few thousand points, spread by area and not by density, and their normals: zero where it is not flat."""
+def _spread(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A few thousand points, spread by area and not by density, and all those that they were drawn from."""
     low, high = np.percentile(sample, [1, 99], axis=0)
     cells = np.floor((sample - low) / max(np.median(high - low) / 60, 1e-9)).clip(-999, 999) @ [1, 2e3, 4e6]
     spread = sample[np.unique(cells, return_index=True)[1]]
-    points = spread[np.random.default_rng(0).permutation(len(spread))[:3000]]
+    return spread[np.random.default_rng(0).permutation(len(spread))[:3000]], spread
+
+
+def _normals(points: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    """Zero where it is not flat."""
     near = spread[KDTree(spread).query(points, [*range(1, min(10, len(spread)) + 1)])[1]]
     near -= near.mean(1, keepdims=True)
     variances, directions = np.linalg.eigh(near.transpose(0, 2, 1) @ near)
-    return points, directions[:, :, 0] * (variances[:, :1] < 0.15 * variances[:, 1:2])
+    return directions[:, :, 0] * (variances[:, :1] < 0.15 * variances[:, 1:2])
 
 # %% ../../nbs/data/axes.ipynb #b4bc1acd
 def _is_facade(points: np.ndarray, normals: np.ndarray, axis: int) -> bool:
@@ -30,9 +34,12 @@ def _is_facade(points: np.ndarray, normals: np.ndarray, axis: int) -> bool:
 # %% ../../nbs/data/axes.ipynb #7da71061
 def other_up(sample: np.ndarray) -> str | None:
     """The axis other than z that may be up in these finite points, which are taken to be in metres."""
-    points, normals = _surface(sample)
+    points, spread = _spread(sample)
     low, high = np.percentile(points, [1, 99], axis=0)
     size, place = high - low, (points - low) / np.maximum(high - low, 1e-9)
+    if size[:2].min() >= max(1.5 * size[2], 4.2):  # too wide and low for any of the tests below
+        return None
+    normals = _normals(points, spread)
     facing = np.abs(normals) > 0.8  # within 37 degrees of each axis
     share, floor = facing.mean(0), (facing & (place < 0.1)).mean(0)
     inside = (np.abs(place - 0.5) < 0.44).all(1)
@@ -65,7 +72,7 @@ def doubtful_height(sample: np.ndarray) -> float | None:
     low, high = np.percentile(sample[:, 2], [1, 99])
     if not 7 < high - low < 14 or np.median(heights) < 0.6 * (high - low):
         return None
-    points, normals = _surface(sample)
-    level = (points[np.abs(normals[:, 2]) > 0.95, 2] - low) / (high - low)
+    points, spread = _spread(sample)
+    level = (points[np.abs(_normals(points, spread)[:, 2]) > 0.95, 2] - low) / (high - low)
     floor, between, ceiling = np.histogram(level, [-1, 0.05, 0.45, 0.9, 2])[0][[0, 2, 3]] / len(points)
     return float(high - low) if min(floor, ceiling) > max(0.06, 3 * between) else None

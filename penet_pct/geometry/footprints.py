@@ -43,7 +43,9 @@ def footprint(sample: np.ndarray, total: int) -> Footprint:
     spacing = cell / np.sqrt(np.median(counts[inverse]) * max(1, total / 200_000))
 
     columns = _cells(sample, box, 2 * cell)
-    z, counts = sample[np.lexsort((sample[:, 2], columns)), 2], np.unique(columns, return_counts=True)[1]
+    rising = sample[:, 2].argsort()
+    ranks = np.sort(columns[rising].astype(np.int64) << 32 | np.arange(len(rising))) & 2**32 - 1  # by column, then z
+    z, counts = sample[rising[ranks], 2], np.unique(columns, return_counts=True)[1]
     ends = np.cumsum(counts)
     relief = np.quantile(z[ends - 1 - counts // 20] - z[ends - counts + counts // 20], 0.95)
     return Footprint(box, cell, cells, float(extent), float(spacing), float(relief))

@@ -25,7 +25,7 @@ from ..data.cloud import NOISE
 from ..data.io import LAS, files_of, unlabelled_codes, write_labelled
 from .kinds import Seen
 from .pieces import Batch, Piece, Tiling
-from .scans import GROUND, Scan
+from .scans import GROUND, Scan, Scans
 
 # %% ../../nbs/tools/labelling.ipynb #8d86ac90
 class Labeller(Protocol):
@@ -111,15 +111,16 @@ class Labels(NamedTuple):
     height: np.ndarray  # in metres
 
 
-def _finished(scan: Scan, keep: Collection[int]) -> set[int]:
-    codes = scan.cloud.labels if len(keep) else None
-    return {code for code in keep if codes is not None and ((codes == code) & ~scan.flagged).any()}
+def _finished(scans: Scans, path: Path, keep: Collection[int]) -> list[int]:
+    if not len(keep) or (codes := (scan := scans.read(path)).cloud.labels) is None:
+        return []
+    return [code for code in keep if ((codes == code) & ~scan.flagged).any()]
 
 
 def label_batch(labeller: Labeller, tiling: Tiling, batch: Batch, options: Options) -> Iterator[tuple[Scan, Labels]]:
     """The model's answer for each file of a batch."""
     codes, sizes = np.array([each[0] for each in labeller.classes.values()]), [each.size for each in batch.files]
-    closed = [np.isin(codes, list(_finished(tiling.scans.read(each.path), options.keep))) for each in batch.files]
+    closed = [np.isin(codes, _finished(tiling.scans, each.path, options.keep)) for each in batch.files]
     choices, choice = np.unique(closed, axis=0, return_inverse=True)
     ends, size = np.cumsum(sizes), sum(sizes)
     height = np.full(size if options.height else 0, np.nan, np.float32)

@@ -126,6 +126,8 @@ class Tiling:
     def __post_init__(self) -> None:
         self._batch_of = {each.path: batch for batch in self.batches for each in batch.files}
         self._rim = Recent(self._cut_rim)
+        sites = {batch.site[0]: batch.site for batch in self.batches}
+        self._boxes = {first: np.array([each.footprint.box for each in site]) for first, site in sites.items()}
         for batch in self.batches:
             for each in batch.files:
                 attribute_reader(
@@ -139,7 +141,8 @@ class Tiling:
         """The files within a margin of this one, itself included."""
         low, high = self.scans.outline(path).footprint.around(self.margin)
         site = self._batch_of[path].site
-        return [each for each in site if (each.footprint.box[0] <= high).all() and (each.footprint.box[1] >= low).all()]
+        boxes = self._boxes[site[0]]
+        return [site[number] for number in np.flatnonzero(((boxes[:, 0] <= high) & (boxes[:, 1] >= low)).all(1))]
 
     def _lenders(self, path: Path) -> list[Outline]:
         return [each for each in self.neighbours(path) if self._batch_of[each.path] is not self._batch_of[path]]

@@ -67,7 +67,7 @@ def read_scan(path: Path, reading: Reading, classes: Classes, fields: Sequence[s
     return Scan(path, replace(cloud, xyz=xyz), frame, flagged, _ground_codes(cloud, reading, classes))
 
 # %% ../../nbs/tools/scans.ipynb #fe7ad9a6
-KEPT_POINTS = 6_000_000
+KEPT_POINTS = 15_000_000  # a whole batch
 Points = TypeVar("Points", bound=Sized)
 
 

@@ -92,7 +92,7 @@ def find_sites(outlines: Sequence[Outline]) -> list[list[Outline]]:
 
 # %% ../../nbs/tools/sites.ipynb #079f4a82
 def batches(site: list[Outline]) -> list[list[Outline]]:
-    if len(site) == 1 or sum(each.size for each in site) <= tiles.TILE_POINTS:
+    if len(site) == 1 or sum(each.size for each in site) <= 5 * tiles.TILE_POINTS:
         return [site]
     centres = np.array([each.footprint.box.mean(0)[:2] for each in site])
     ordered = [site[number] for number in np.argsort(centres[:, np.ptp(centres, axis=0).argmax()], kind="stable")]

@@ -70,15 +70,18 @@ def cells_of(line: str, separator: str) -> list[str]:
 
 
 def _plain_rows(piece: bytes, dialect: Dialect) -> pd.DataFrame | None:
-    separator = r"\s+" if dialect.separator == " " else dialect.separator
+    separators = [dialect.separator]
+    if dialect.separator == " ":  # single spaces are parsed twice as fast as runs of blanks
+        separators = [r"\s+"] if re.search(rb"\t|  |^ ", piece[:1000], re.MULTILINE) else [" ", r"\s+"]
     missing = {"keep_default_na": False, "na_values": ["nan", "NaN", "-nan"]}  # not "", which a cut row is filled with
-    with suppress(ValueError):
-        table = pd.read_csv(
-            io.BytesIO(piece), sep=separator, decimal=dialect.decimal, header=None, low_memory=False, **missing
-        )
-        plain = [at for at in table if table[at].dtype.kind in "iuf"]
-        if plain == list(range(dialect.width)) and (table.iloc[:, dialect.width :] == "").all(axis=None):
-            return table[plain]
+    for separator in separators:
+        with suppress(ValueError):
+            table = pd.read_csv(
+                io.BytesIO(piece), sep=separator, decimal=dialect.decimal, header=None, low_memory=False, **missing
+            )
+            plain = [at for at in table if table[at].dtype.kind in "iuf"]
+            if plain == list(range(dialect.width)) and (table.iloc[:, dialect.width :] == "").all(axis=None):
+                return table[plain]
     return None
 
 
@@ -113,10 +116,11 @@ def parse_rows(data: bytes, dialect: Dialect, path: Path, start: int = 0) -> lis
         cuts.append(data.find(b"\n", cuts[-1] + _PIECE) + 1 or len(data))
     pieces = [slice(*ends) for ends in pairwise(cuts)]
     plain = thread_map(lambda piece: None if dialect.words else _plain_rows(data[piece], dialect), pieces)
-    tables, line = [], 1 + data.count(b"\n", 0, start)
+    tables, line, counted = [], 1, 0
     for piece, table in zip(pieces, plain):
+        if table is None:
+            line, counted = line + data.count(b"\n", counted, piece.start), piece.start
         tables.append(_any_rows(data[piece], dialect, path, line) if table is None else table)
-        line += data.count(b"\n", piece.start, piece.stop)
     tables = [table for table in tables if len(table)] or [pd.DataFrame(np.zeros((0, dialect.width)))]
     columns = (np.concatenate([table[at] for table in tables]) for at in range(dialect.width))
     return [values.astype(str) if at in dialect.words else values for at, values in enumerate(columns)]
