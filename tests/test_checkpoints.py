@@ -1,6 +1,7 @@
 """Files in the layouts of the published families, written here name by name, and what each family computes."""
 
 import os
+import pickle
 
 import numpy as np
 import pytest
@@ -112,7 +113,14 @@ def test_a_file_saved_from_a_gpu_in_the_old_format_loads(tmp_path, monkeypatch):
         patch.setattr(torch.serialization, "location_tag", lambda storage: "cuda:3")
         save(tmp_path / "model.pth", "ACT", their_weights("ACT"), _use_new_zipfile_serialization=False)
     assert b"cuda:3" in (tmp_path / "model.pth").read_bytes()
-    assert read_backbone(tmp_path / "model.pth", CONFIG).family == "ACT"
+    torch.save(torch.zeros(1), tmp_path / "plain.pth", _use_new_zipfile_serialization=False)
+    try:
+        torch.load(tmp_path / "plain.pth", weights_only=True)
+    except pickle.UnpicklingError:  # newer releases of PyTorch refuse the format itself
+        with pytest.raises(UserError, match=r"before PyTorch 1\.6"):
+            read_backbone(tmp_path / "model.pth", CONFIG)
+    else:
+        assert read_backbone(tmp_path / "model.pth", CONFIG).family == "ACT"
 
 
 def test_any_backbone_weight_that_is_missing_is_an_error(tmp_path):
