@@ -39,6 +39,11 @@ def _tensors(path: Path) -> dict[str, Tensor]:
         with torch.serialization.safe_globals(_NUMPY_SCALARS):
             content = torch.load(path, map_location="cpu", weights_only=True)
     except (OSError, *_UNREADABLE) as error:
+        if "not in the zipfile format" in str(error):
+            raise UserError(
+                f"{path} is damaged, or has the format from before PyTorch 1.6, which this PyTorch does not load"
+                " safely: load it with PyTorch 2.13, and write it again with torch.save."
+            ) from error
         cause = "is damaged, or holds more than tensors, which is unsafe to load" if path.is_file() else "is not a file"
         raise UserError(f"{path} {cause}: give a pre-trained Transformer's .pth or .safetensors file.") from error
     for top in ("base_model", "pointdif"):

@@ -166,7 +166,7 @@ def _labels(cloud: Cloud) -> np.ndarray:
     """The scan's codes, or if it has too few, which half in height a point is in. 0 and 1 mean unlabelled in LAS."""
     codes = cloud.labels
     if codes is not None and len(np.unique(codes[codes > 1])) > 1:
-        return np.where(codes > 1, 2 + codes % 250, -1)
+        return np.where(codes > 1, 2 + codes.astype(int) % 250, -1)
     return 2 + (cloud.xyz[:, 2] > np.median(cloud.xyz[:, 2]))
 
 
