@@ -2023,6 +2023,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                           'penet_pct.timing.measure.Workload': ( 'timing/measure.html#workload',
                                                                                  'penet_pct/timing/measure.py'),
                                           'penet_pct.timing.measure._best': ('timing/measure.html#_best', 'penet_pct/timing/measure.py'),
+                                          'penet_pct.timing.measure._busy': ('timing/measure.html#_busy', 'penet_pct/timing/measure.py'),
                                           'penet_pct.timing.measure._call': ('timing/measure.html#_call', 'penet_pct/timing/measure.py'),
                                           'penet_pct.timing.measure._prepare': ( 'timing/measure.html#_prepare',
                                                                                  'penet_pct/timing/measure.py'),

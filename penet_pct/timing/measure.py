@@ -13,6 +13,8 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
+from importlib.util import find_spec
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import psutil
@@ -35,6 +37,7 @@ class Timing(NamedTuple):
     not_run: str = ""  # the reason
     idle: float = 0  # the megabytes of the idle process
     gpu: float = 0  # the most megabytes that PyTorch has reserved on a CUDA device
+    busy: float | None = None  # the percentage of the time in which that device ran a kernel
 
 # %% ../../nbs/timing/measure.ipynb #b17fcc07
 _ready: list[Workload] = []  # in the process that is measured
@@ -50,6 +53,24 @@ def _call(setting: int = 0) -> float:
     return time.perf_counter() - start
 
 
+def _busy(utilisation: Callable[[], int]) -> float:
+    """The mean of a GPU's readings while the work goes on. Each looks back up to a second, so the first ones are skipped."""
+    readings: list[int] = []
+
+    def watch() -> None:
+        time.sleep(1)
+        for _ in range(40):
+            time.sleep(0.05)
+            readings.append(utilisation())
+
+    with ThreadPoolExecutor(1) as pool:
+        watching = pool.submit(watch)
+        while not watching.done():
+            _call()
+        watching.result()
+    return fmean(readings)
+
+
 def _best(first: float, patience: float) -> Timing:
     """The shortest call, given that the first setting has had one already."""
     times = [[first], *([_call(setting)] for setting in range(1, len(_ready[0].calls)))]
@@ -57,9 +78,12 @@ def _best(first: float, patience: float) -> Timing:
     for setting, seen in enumerate(times):
         while sum(seen) < patience or (len(seen) < 3 and sum(seen) < 8 * patience):
             seen.append(_call(setting))
-    share, torch = _ready.pop().share, sys.modules.get("torch")
-    gpu = torch.cuda.max_memory_reserved() / 1e6 if torch and torch.cuda.is_initialized() else 0
-    return Timing(min(map(min, times)) / share, share=share, gpu=gpu)
+    gpu, busy = 0, None
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        gpu = torch.cuda.max_memory_reserved() / 1e6
+        busy = _busy(torch.cuda.utilization) if patience and find_spec("pynvml") else None
+    share = _ready.pop().share
+    return Timing(min(map(min, times)) / share, share=share, gpu=gpu, busy=busy)
 
 # %% ../../nbs/timing/measure.ipynb #21f88490
 def measure(job: Callable[[], Workload], warm_up: Callable[[], Workload] | None) -> Timing:

@@ -194,7 +194,8 @@ class Speed(Experiment):
 def _time(timing: Mapping[str, Any]) -> str:
     seconds = timing["seconds"]
     value, unit = (seconds, "s") if seconds >= 0.9995 else (1000 * seconds, "ms")
-    return f"{float(f'{value:.3g}'):,g} {unit}" + "*" * (timing["share"] < 1)
+    busy = "" if timing.get("busy") is None else f", GPU {timing['busy']:.0f}% busy"
+    return f"{float(f'{value:.3g}'):,g} {unit}" + "*" * (timing["share"] < 1) + busy
 
 
 def _memory(timing: Mapping[str, Any]) -> str:
