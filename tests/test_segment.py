@@ -1,4 +1,7 @@
-"""`load_few_shot(run).segment(support, query)`. `stored/few_shot_weights*` was written by 0.2.0: never regenerate it."""
+"""`load_few_shot(run).segment(support, query)`.
+
+`stored/few_shot_weights*` was written by 0.2.0, and `stored/few_shot_described*` by 0.3.0: never regenerate them.
+"""
 
 import shutil
 from dataclasses import replace
@@ -85,6 +88,14 @@ def test_a_run_of_0_2_0_gives_the_logits_that_it_gave_even_without_its_data(tmp_
         now = raw_logits(model, points[:2], points[:2, None, :, 2] < 2, points[2:])
         np.testing.assert_allclose(now, logits, atol=0.02)
         assert set(model.segment(yard(0), yard(1))) <= {0, 40, 50}
+
+
+def test_a_run_with_a_head_json_of_format_1_gives_the_logits_that_it_gave():
+    folder = OLD.with_name("few_shot_described")
+    with np.load(OLD.with_suffix(".npz")) as stored:
+        points = stored["points"]
+    now = raw_logits(load_few_shot(folder), points[:2], points[:2, None, :, 2] < 2, points[2:])
+    np.testing.assert_allclose(now, np.load(folder.with_suffix(".npy")), atol=0.02)
 
 
 def test_a_variant_of_penet_from_0_2_0_keeps_its_fusion_too(tmp_path, monkeypatch):

@@ -2,6 +2,7 @@
 
 `stored/` was written by 0.1.0, with every format at version 1, from built-in scenes. Never regenerate it: a new format
 gets new files beside these. `by_network.laz` and `by_marks.laz` are one synthetic tile, model-labelled by the two models.
+0.3.0 added `marks_with_network` and `corrected`, which hold the small network in place of the shipped one, and their labels.
 """
 
 import json
@@ -32,6 +33,13 @@ def test_a_network_gives_the_labels_that_it_gave(tmp_path):
     sure = then.fields["confidence"] > 0.7
     assert sure.mean() > 0.5 and (now.labels == then.labels)[sure].mean() > 0.99
     assert score(tmp_path / "now.laz", STORED / "by_network.laz").oa > 93
+
+
+@pytest.mark.parametrize("name", ["marks_with_network", "corrected"])
+def test_a_model_from_marks_that_holds_a_network_gives_the_labels_that_it_gave(name, tmp_path):
+    predict(STORED / name, STORED / "by_marks.laz", tmp_path / "now.laz")
+    with np.load(STORED / "with_a_network.npz") as then:
+        assert (read_cloud(tmp_path / "now.laz").labels == then[name]).mean() > 0.99
 
 
 @pytest.mark.parametrize("name", ["scene_run", "few_shot_run"])
