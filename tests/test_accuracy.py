@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from penet_pct import predict, score, train
@@ -26,6 +27,17 @@ def test_few_shot(real_data, tmp_path):
         found[method] = [read_json(folder / "metrics.json")["miou"] for folder in folders]
     assert all(now > reported - SLACK for now, reported in found.values()), found
     assert found["penet"][0] > found["protonet"][0] + 1, found
+
+
+@pytest.mark.parametrize("method", ["protonet_finetuned", "attmpti", "qgpa", "seg_nn"])
+def test_a_few_shot_baseline(real_data, method, tmp_path):
+    """After the brief training, and on the first fifth of the reported episodes, to save time."""
+    folder = RESULTS / ("kitti/seg_nn-clean-S0-seed0" if method == "seg_nn" else f"brief/{method}-brief-S0-seed0")
+    settings = {name: read_json(folder / "config.json")[name] for name in ("method", "meta_steps", "learning_rate")}
+    run("few_shot", tmp_path, settings | {"data": str(real_data / "kitti"), "fold": "S0", "test_episodes": 8})
+    now, units = read_json(tmp_path / "metrics.json"), read_json(folder / "metrics.json")["units"]
+    intersection, union = (np.sum(units[name][: len(now["units"]["union"])], 0) for name in ("intersection", "union"))
+    assert now["miou"] > 100 * (intersection / union).mean() - SLACK
 
 
 @pytest.mark.parametrize("data", ["lidar-hd", "kitti"])
