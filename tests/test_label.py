@@ -283,6 +283,15 @@ def test_mistakes_get_one_line_and_write_nothing(cli, tmp_path, monkeypatch, arg
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
+@pytest.mark.parametrize("code", [7, 8, 12, 18])
+def test_marks_with_a_code_that_las_reserves_are_named_as_the_cause(cli, tmp_path, code):
+    cloud = Cloud(np.random.default_rng(0).random((50, 3)), {"label": np.r_[2, code, np.zeros(48, int)]})
+    command = "label", written(tmp_path / "in.las", cloud), "--out", tmp_path / "out.las"
+    assert f"code {code} is no mark unless you give --unlabelled 0,1" in cli(*command).err
+    assert cli(*command, "--unlabelled", "0,1").code == 0
+    assert set(read_cloud(tmp_path / "out.las").labels) == {2, code}
+
+
 def test_a_learner_of_ones_own(tmp_path, truth, marked, plain):
     learner = PretrainLearner.resolve({"out": "unused", "preset": "smoke"}).stage.ensure()
     labels = labels_of(tmp_path, marked, learner=learner)

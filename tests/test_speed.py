@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from penet_pct import label
 from penet_pct.core.errors import UserError
 from penet_pct.timing.measure import Timing, measure
-from penet_pct.timing.peers import OURS, Bench, time_fps, time_knn
+from penet_pct.timing.peers import OURS, Bench, marked_scan, time_fps, time_knn
 from penet_pct.timing.speed import ROWS, Speed, speed_table
 from penet_pct.timing.steps import time_episodes
 
@@ -73,6 +74,11 @@ def test_the_baseline_scores_the_same_episodes(bench):
     ours, plain = (time_episodes(bench, who, "penet", "smoke", 2).calls[0]() for who in (OURS, "textbook, afresh"))
     assert ours.any()
     np.testing.assert_allclose(ours, plain, atol=3)  # points; rounding may tip a few
+
+
+def test_every_class_of_the_timed_scan_is_marked_under_its_own_code(bench, tmp_path):
+    labelled = label(marked_scan(bench, 20_000), tmp_path / "out.laz", weights="none")
+    assert {2, 5, 6} <= set(labelled.labeller.codes) and not labelled.passed_over
 
 
 def test_memory_is_that_of_a_fresh_process(bench):

@@ -31,6 +31,7 @@ from ..data.units import metres
 from ..geometry import fps, knn
 from ..reference.forest import dab, plain_descriptors
 from .measure import Workload
+from ..tools.examples import NO_MARKS
 
 # %% ../../nbs/timing/peers.ipynb #ab51d21c
 OURS = "ours"
@@ -163,10 +164,12 @@ def _written(bench: Bench, cloud: Cloud, codes: np.ndarray) -> Path:
 
 
 def _labels(cloud: Cloud) -> np.ndarray:
-    """The scan's codes, or if it has too few, which half in height a point is in. 0 and 1 mean unlabelled in LAS."""
-    codes = cloud.labels
-    if codes is not None and len(np.unique(codes[codes > 1])) > 1:
-        return np.where(codes > 1, 2 + codes.astype(int) % 250, -1)
+    """The scan's codes that can be marks in LAS, or if it has too few, which half in height a point is in."""
+    if cloud.labels is not None:
+        codes = np.where(np.isin(cloud.labels, range(2, 256)), cloud.labels.astype(int), -1)
+        codes[np.isin(codes, NO_MARKS)] = -1
+        if len(np.unique(codes[codes > 0])) > 1:
+            return codes
     return 2 + (cloud.xyz[:, 2] > np.median(cloud.xyz[:, 2]))
 
 

@@ -27,7 +27,7 @@ from ..penet_plus.learner import Learner, read_learner
 from ..penet_plus.model import FitSettings, TrainingSet, merge_sets, training_set
 from .corrected import CorrectedLabeller, fit_corrected
 from .doubts import Doubt, find_doubts, write_doubts
-from .examples import Examples, parse_examples
+from .examples import NO_MARKS, Examples, parse_examples
 from .kinds import seen_in
 from .labelling import Labels, Options, Predicted, label_scans
 from .marked import MarkedLabeller, context_of, fit_labeller
@@ -45,9 +45,11 @@ def check_voxel(voxel: float | None) -> None:
         raise UserError(f"--voxel takes a size in metres, such as 0.25, and not {voxel:g}.")
 
 
-def _need_two(codes: Collection[int]) -> None:
+def _need_two(codes: Collection[int], passed_over: Collection[int]) -> None:
     if len(codes) < 2:
         found = f"Only the code {min(codes)} has examples" if codes else "There are no examples"
+        if others := " or ".join(str(code) for code in sorted(NO_MARKS) if code in passed_over):
+            found += f" (in LAS, a point of code {others} is no mark unless you give --unlabelled 0,1)"
         raise UserError(
             f"{found}, and label needs two classes or more: click them in `penet-pct mark`; or in CloudCompare or QGIS, select a few spots of each class, set their"
             " classification to its code (2 or more in LAS) and save; or cut out a piece of each and give it as --examples FILE=CODE."
@@ -132,7 +134,7 @@ def learn(
                 if base := start or network:
                     base.keep(piece)
     if not (start and counted):
-        _need_two(counted)
+        _need_two(counted, examples.passed_over)
     seen = seen_in(each.footprint for batch in marked for each in batch.files if examples.codes[each.path])
 
     def fit(*sets: TrainingSet) -> MarkedLabeller | CorrectedLabeller:
@@ -265,7 +267,7 @@ def label(
         start = BaseNetwork() if "airborne" in starts else None
         marks = Examples(list(targets.plan), files, reading, start.network.optional if start else ())
         if not start:
-            _need_two(set().union(*marks.codes.values()))
+            _need_two(set().union(*marks.codes.values()), marks.passed_over)
         largest = max(map(marks.scans.outline, marks.codes), key=lambda outline: outline.size)
         network = None if start else network_for(weights or ("none" if "none" in starts else None), largest, reading)
         tiling = tiling_for(marks, options, voxel, start, network)
