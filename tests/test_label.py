@@ -16,6 +16,7 @@ from penet_pct.data.synthetic.streets import street
 from penet_pct.geometry import tiles
 from penet_pct.penet_plus.model import FitSettings
 from penet_pct.reference.forest import dab
+from penet_pct.tools import pieces
 from penet_pct.tools.label_trials import LabelDabs
 from penet_pct.tools.networks import NetworkLabeller
 from penet_pct.training.learner import PretrainLearner
@@ -166,6 +167,25 @@ def test_a_large_scan_is_shown_to_the_network_once(tmp_path, marked, monkeypatch
     label(scan, tmp_path / "large.ply", weights="airborne", units="m")
     assert len(seen) == 2
     assert np.array_equal(*(read_cloud(tmp_path / name).labels for name in ("small.ply", "large.ply")))
+
+
+def test_skipping_a_tiles_margin_and_reusing_a_marked_tile_change_no_label(tmp_path, marked, monkeypatch):
+    copy = np.repeat(np.arange(4), len(marked))
+    strip = marked[np.tile(np.arange(len(marked)), 4)]
+    strip = relabelled(replace(strip, xyz=strip.xyz + np.outer(copy, [60, 0, 0])), strip.labels * (copy == 3))
+    scan = written(tmp_path / "strip.ply", strip)
+    monkeypatch.setattr(tiles, "TILE_POINTS", len(strip) - 1)
+    with monkeypatch.context() as patch:
+        patch.setattr("penet_pct.tools.marked.within_reach", lambda wanted, *_: np.ones_like(wanted))
+        label(scan, tmp_path / "plain.ply", weights="airborne", units="m")
+    described, original = [], pieces.describe_tile
+    monkeypatch.setattr(pieces, "describe_tile", lambda *args: described.append(args[0]) or original(*args))
+    monkeypatch.setattr(pieces, "SMALL", 1000)
+    label(scan, tmp_path / "quick.ply", weights="airborne", units="m")
+    assert len(described) == 2 and described[0][:, 0].min() > described[1][:, 0].min()
+    plain, quick = (read_cloud(tmp_path / name) for name in ("plain.ply", "quick.ply"))
+    assert np.array_equal(plain.labels, quick.labels)
+    np.testing.assert_allclose(plain.fields["confidence"], quick.fields["confidence"], atol=1e-3)
 
 
 def test_a_cut_out_is_seen_in_the_scan_that_it_came_from(cli, tmp_path, marked, plain):

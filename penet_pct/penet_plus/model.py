@@ -129,17 +129,20 @@ class Model(NamedTuple):
         """(voxels, classes)"""
         return self.probabilities_and_view(context)[0]
 
-    def probabilities_and_view(self, context: Context) -> tuple[np.ndarray, np.ndarray]:
-        """Those, and each voxel's principal components."""
+    def probabilities_and_view(
+        self, context: Context, needed: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Those, and each voxel's principal components. Voxels that are not `needed` start at zero."""
         count = len(context.xyz)
-        result, view = (np.empty((count, m.shape[1]), np.float32) for m in (self.classifier.weights, self.components))
+        rows = np.arange(count) if needed is None else np.flatnonzero(needed)
+        result, view = (np.zeros((count, m.shape[1]), np.float32) for m in (self.classifier.weights, self.components))
 
         def fill(start: int) -> None:
-            voxels = slice(start, start + 2048)
-            features = with_learner(context.features(np.arange(*voxels.indices(count))), context.groups, self.learner)
+            voxels = rows[start : start + 2048]
+            features = with_learner(context.features(voxels), context.groups, self.learner)
             result[voxels], view[voxels] = softmax(self.classifier.logits(features)), features @ self.components
 
-        list(ahead(fill, range(0, count, 2048)))
+        list(ahead(fill, range(0, len(rows), 2048)))
         return smooth(result, context.neighbors, neighbor_weights(view, context.neighbors), self.smoothing), view
 
 

@@ -62,9 +62,11 @@ class CorrectedLabeller:
     def label(self, piece: Piece, closed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if not len(self.detectors.targets):
             return self.start.label(piece, closed)
-        context = piece.context
-        chunks = np.array_split(np.arange(len(context.xyz)), 1 + len(context.xyz) // 2048)
-        evidence = np.vstack(list(ahead(lambda rows: self._evidence(context.features(rows), context.groups), chunks)))
+        context, own = piece.context, np.flatnonzero(piece.core_voxels)
+        chunks = np.array_split(own, 1 + len(own) // 2048)
+        found = ahead(lambda rows: self._evidence(context.features(rows), context.groups), chunks)
+        evidence = np.zeros((len(context.xyz), len(self.detectors.targets)), np.float32)
+        evidence[own] = np.vstack(list(found))
         return self.detectors.correct(evidence[context.inverse], *self.start.label(piece, closed), closed)
 
     def guess(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

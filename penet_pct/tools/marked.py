@@ -22,6 +22,7 @@ from ..penet_plus.classifier import Linear, softmax
 from ..penet_plus.learner import FEATURES_FORMAT, Learner
 from ..penet_plus.model import FitSettings, Model, TrainingSet, fit_model, merge_sets, with_learner
 from ..penet_plus.novelty import Anchors, choose_anchors
+from ..penet_plus.smoothing import within_reach
 from .corrected import CorrectedLabeller, corrected_labeller, groups_of
 from .kinds import Seen
 from .models import Attribute, Code, StoredModel, write_model
@@ -53,8 +54,8 @@ def _linearity(features: np.ndarray, groups: list[str]) -> np.ndarray:
     return features[:, groups.index("around")]
 
 
-def context_of(piece: Piece, network: BaseNetwork | None) -> Context:
-    return network.context(piece) if network else piece.context
+def context_of(piece: Piece, network: BaseNetwork | None, needed: np.ndarray | None = None) -> Context:
+    return network.context(piece, needed) if network else piece.context
 
 
 class MarkedLabeller:
@@ -89,7 +90,9 @@ class MarkedLabeller:
         return classes, confidence * (self.anchors.familiarity(view, classes) if self.anchors else 1)
 
     def label(self, piece: Piece, closed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        probabilities, view = self.model.probabilities_and_view(context := context_of(piece, self.network))
+        needed = within_reach(piece.core_voxels, piece.context.neighbors, self.model.smoothing)
+        context = context_of(piece, self.network, needed)
+        probabilities, view = self.model.probabilities_and_view(context, needed)
         probabilities[:, closed] = -1
         classes, confidence = self.decide(probabilities, view, context.tables[0])
         return classes[piece.context.inverse], confidence[piece.context.inverse]

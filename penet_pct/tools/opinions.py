@@ -30,7 +30,9 @@ from .sites import Outline
 # %% ../../nbs/tools/opinions.ipynb #919305cb
 POOL = 3000
 KEPT_PIECES = 16  # each takes at most about 20 MB
-_Answers = dict[tuple[bytes, bool], tuple[np.ndarray, np.ndarray]]
+_Answers = dict[
+    tuple[bytes, bool], tuple[np.ndarray, np.ndarray, np.ndarray]
+]  # classes, confidences, and where they hold
 
 
 def _distinct(xyz: np.ndarray, attributes: np.ndarray) -> np.ndarray | slice:
@@ -66,22 +68,25 @@ class BaseNetwork:
     def margin_with(self, voxel: float) -> float:
         return max(MARGIN * voxel, self.network.margin)
 
-    def label(self, piece: Piece, closed: np.ndarray, everywhere: bool = False) -> tuple[np.ndarray, np.ndarray]:
-        """The classes and confidences of a piece's core. Or `everywhere`, and then a repeated point has no say."""
+    def label(
+        self, piece: Piece, closed: np.ndarray, wanted: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The classes and confidences of a piece's core. Or of the `wanted` points, and then a repeated one has no say."""
         if piece not in self._answers:
             self._answers[piece] = self._kept.pop(_content(piece), {}) if self._kept else {}
         answers, closed = self._answers[piece], closed[: len(self.codes)]
-        if (key := (closed.tobytes(), everywhere)) not in answers:
+        key, core = (closed.tobytes(), wanted is None), piece.core if wanted is None else wanted
+        if key not in answers or (core > answers[key][2]).any():
             fields, columns = self.network.fields, dict(zip(piece.fields, piece.attributes.T))
             values = np.stack([columns.get(name, np.zeros(len(piece.xyz), np.float32)) for name in fields], axis=1)
-            rows = _distinct(piece.xyz, values) if everywhere else slice(None)
-            own = replace(piece, xyz=piece.xyz[rows], height=piece.height[rows], core=piece.core[rows] | everywhere)
+            rows = slice(None) if wanted is None else _distinct(piece.xyz, values)
+            own = replace(piece, xyz=piece.xyz[rows], height=piece.height[rows], core=core[rows])
             classes, confidence = np.zeros(len(values), np.int16), np.zeros(len(values), np.float32)
             classes[rows], confidence[rows] = self.network.label(
                 replace(own, fields=fields, attributes=values[rows]), closed & ~closed.all()
             )
-            answers[key] = classes, confidence * (not closed.all())
-        return answers[key]
+            answers[key] = classes, confidence * (not closed.all()), core
+        return answers[key][:2]
 
     def describe(self, piece: Piece, points: np.ndarray, closed: np.ndarray | None = None) -> np.ndarray:
         """Some points' context, and then the network's opinion of them."""
@@ -96,10 +101,11 @@ class BaseNetwork:
         pool = self.describe(piece, core[fair_sample(piece.xyz[core], POOL)], closed)
         return TrainingSet(self.describe(piece, marked, closed), marks[marked], pool, nearby=pool[:0])
 
-    def context(self, piece: Piece) -> Context:
-        """A piece's context, with each voxel's mean opinion in front."""
+    def context(self, piece: Piece, needed: np.ndarray | None = None) -> Context:
+        """A piece's context, with each voxel's mean opinion in front. It is right for all, or for those `needed`."""
         context, count = piece.context, len(self.codes)
-        classes, confidence = self.label(piece, np.zeros(count, bool), everywhere=True)
+        wanted = np.ones(len(piece.xyz), bool) if needed is None else needed[context.inverse]
+        classes, confidence = self.label(piece, np.zeros(count, bool), wanted)
         total = np.bincount(context.inverse * np.int64(count) + classes, confidence, len(context.xyz) * count)
         means = total.reshape(-1, count) / np.bincount(context.inverse, confidence > 0).clip(1)[:, None]
         tables = [np.hstack([means.astype(np.float32), context.tables[0]]), *context.tables[1:]]

@@ -46,6 +46,11 @@ class Piece:
     def context(self) -> Context:
         return describe_tile(self.xyz, self.attributes, self.fields, self.voxel, self.height)
 
+    @property
+    def core_voxels(self) -> np.ndarray:
+        """Whether each voxel of the context has a point of the core."""
+        return np.bincount(self.context.inverse[self.core], minlength=len(self.context.xyz)) > 0
+
 
 def plain_piece(xyz: np.ndarray, fields: Sequence[str], voxel: float) -> Piece:
     """Clean points over the ground z = 0, with all their attributes 0: something to try a model on, in one pose."""
@@ -122,6 +127,7 @@ class Tiling:
     _origins: dict[Outline, np.ndarray] = field(default_factory=dict)
     _spacings: dict[Outline, float] = field(default_factory=dict)
     _last: dict[Batch, list[Piece]] = field(default_factory=dict)  # `label` learns from a batch, then labels it
+    _last_marked: dict[Batch, Piece] = field(default_factory=dict)  # of a large one, only this much is kept
 
     def __post_init__(self) -> None:
         self._batch_of = {each.path: batch for batch in self.batches for each in batch.files}
@@ -135,7 +141,7 @@ class Tiling:
                 )  # refuses a scan that lacks one, before any work
 
     def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_last": {}}
+        return vars(self) | {"_last": {}, "_last_marked": {}}
 
     def neighbours(self, path: Path) -> list[Outline]:
         """The files within a margin of this one, itself included."""
@@ -205,10 +211,17 @@ class Tiling:
 
     def _cut(self, batch: Batch, cloud: Cloud, origin: np.ndarray, marked: bool = False) -> Iterator[Piece]:
         own, scales = sum(each.size for each in batch.files), _scales(batch.site, self.fields)
+        done = self._last_marked[batch].rows[0] if batch in self._last_marked else -1
+        if done >= 0:
+            yield self._last_marked.pop(batch)
+        self._last_marked.clear()
         for rows, core in tiles.tiles(cloud.xyz, self.margin):
             core = core & (rows < own)
-            if (cloud.fields["given"][rows[core]] >= 0 if marked else core).any():
-                yield self._piece(cloud, tiles.Tile(rows, core), origin, scales, batch.site)
+            if (cloud.fields["given"][rows[core]] >= 0 if marked else core).any() and rows[core.argmax()] != done:
+                piece = self._piece(cloud, tiles.Tile(rows, core), origin, scales, batch.site)
+                if marked:
+                    self._last_marked[batch] = piece
+                yield piece
 
     def _piece(
         self, cloud: Cloud, tile: tiles.Tile, origin: np.ndarray, scales: list[Scale], site: list[Outline]
