@@ -2029,6 +2029,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                           'penet_pct.timing.measure._call': ('timing/measure.html#_call', 'penet_pct/timing/measure.py'),
                                           'penet_pct.timing.measure._prepare': ( 'timing/measure.html#_prepare',
                                                                                  'penet_pct/timing/measure.py'),
+                                          'penet_pct.timing.measure._watched_call': ( 'timing/measure.html#_watched_call',
+                                                                                      'penet_pct/timing/measure.py'),
                                           'penet_pct.timing.measure.measure': ( 'timing/measure.html#measure',
                                                                                 'penet_pct/timing/measure.py')},
             'penet_pct.timing.peers': { 'penet_pct.timing.peers.Bench': ('timing/peers.html#bench', 'penet_pct/timing/peers.py'),

@@ -1,6 +1,7 @@
 """The speed experiment's bookkeeping. No test asserts how long anything takes."""
 
 import json
+import subprocess
 import sys
 from functools import partial
 from pathlib import Path
@@ -10,7 +11,7 @@ import pytest
 
 from penet_pct import label
 from penet_pct.core.errors import UserError
-from penet_pct.timing.measure import Timing, measure
+from penet_pct.timing.measure import Timing, Workload, measure
 from penet_pct.timing.peers import OURS, Bench, marked_scan, time_fps, time_knn
 from penet_pct.timing.speed import ROWS, Speed, speed_table
 from penet_pct.timing.steps import time_episodes
@@ -85,6 +86,12 @@ def test_memory_is_that_of_a_fresh_process(bench):
     tiny, large = (partial(time_knn, bench, OURS, 1, n, n, 256) for n in (100, 50_000))
     timing = measure(large, warm_up=tiny)
     assert 50 < timing.megabytes < 250  # the answer alone is 102 MB
+
+
+def test_memory_includes_a_program_that_the_work_starts():
+    program = [sys.executable, "-c", "import time; held = b'1' * 300_000_000; time.sleep(1)"]
+    timing = measure(partial(Workload, [partial(subprocess.run, program, check=True)], repeatable=False), warm_up=None)
+    assert 290 < timing.megabytes < 400
 
 
 def test_the_manual_shows_the_committed_results():

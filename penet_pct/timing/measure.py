@@ -11,9 +11,11 @@ import os
 import sys
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, wait
+from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import suppress
 from importlib.util import find_spec
+from itertools import count
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -51,6 +53,23 @@ def _call(setting: int = 0) -> float:
     start = time.perf_counter()
     _ready[0].calls[setting]()
     return time.perf_counter() - start
+
+
+def _watched_call(pool: Executor, process: psutil.Process) -> tuple[float, int]:
+    """A call's seconds, and the most bytes that its process holds, with the programs that the call starts."""
+    before, started, peak = process.children(), list[psutil.Process](), 0
+    call = pool.submit(_call)
+    for sample in count(1):
+        if sample >= 4 and sample.bit_count() == 1:  # ever more seldom, since the search would slow the call
+            started = [child for child in process.children() if child not in before]
+        held = process.memory_info().rss
+        for child in started:
+            with suppress(psutil.NoSuchProcess):
+                held += child.memory_info().rss
+        peak = max(peak, held)
+        if wait([call], timeout=0.005).done:
+            break
+    return call.result(), max(peak, process.memory_info().rss)
 
 
 def _busy(utilisation: Callable[[], int]) -> float:
@@ -96,11 +115,8 @@ def measure(job: Callable[[], Workload], warm_up: Callable[[], Workload] | None)
                 pool.submit(_call).result()
             idle = process.memory_info().rss
             pool.submit(_prepare, job).result()
-            peak, first = process.memory_info().rss, pool.submit(_call)
-            while not first.done():
-                wait([first], timeout=0.005)
-                peak = max(peak, process.memory_info().rss)
-            timing = pool.submit(_best, first.result(), 0.6 if warm_up else 0).result()
+            first, peak = _watched_call(pool, process)
+            timing = pool.submit(_best, first, 0.6 if warm_up else 0).result()
             return timing._replace(megabytes=max(peak - idle, 0) / 1e6, idle=idle / 1e6)
         except ModuleNotFoundError as error:
             return Timing(not_run=f"{error.name} is not installed (it is in the extra `bench`)")
