@@ -24,7 +24,8 @@ class Shy(ProtoNet):
     shyness = 0
 
     def forward(self, task):
-        return super().forward(task) + torch.tensor([self.shyness, 0, 0])
+        logits = super().forward(task)
+        return logits + logits.new_tensor([self.shyness, 0, 0])
 
 class Undefined(ProtoNet):
     def forward(self, task):

@@ -41,14 +41,14 @@ def finished(folder, **settings):
 
 def raw_logits(model, support, mask, query):
     shown, asked = (stack_features([model.learners.of_points(x) for x in blocks]) for blocks in (support, query))
-    return logits_of(model.head, Task(shown, torch.from_numpy(mask), asked))
+    return logits_of(model.head, Task(shown, torch.from_numpy(mask), asked)).cpu()
 
 
 @pytest.mark.parametrize("method", ["penet", "qgpa"])
 def test_a_loaded_run_answers_as_it_did_in_its_test(tmp_path, method):
     config, model = finished(tmp_path, method=method)
     points, (task, _) = config.scoring.episodes.points(0), config.training.frozen().task(config.scoring.listed[0])
-    expected = logits_of(config.training.trained(), task)
+    expected = logits_of(config.training.trained(), task).cpu()
     torch.testing.assert_close(raw_logits(model, points.support[:, 0], points.mask, points.query), expected)
 
 

@@ -9,7 +9,7 @@ from torch import nn
 from penet_pct.core.errors import UserError
 from penet_pct.core.files import write_json
 from penet_pct.training import loop
-from penet_pct.training.devices import evaluate, is_main, processes
+from penet_pct.training.devices import evaluate, is_main, processes, to_device
 from penet_pct.training.loop import Schedule, fit
 from penet_pct.training.stages import Stage, save_weights
 
@@ -29,7 +29,7 @@ def loss_of(model, batch):
 
 
 def losses(model):
-    return evaluate(model, 7, lambda model, index: loss_of(model, batch_at(1000 + index)).item(), "Scoring")
+    return evaluate(model, 7, lambda model, index: loss_of(model, to_device(batch_at(1000 + index))).item(), "Scoring")
 
 
 class Toy(Stage):
