@@ -26,7 +26,6 @@ from ..geometry.hashing import fair_sample
 from .kinds import Seen, seen_in
 from .models import Attribute, Code, StoredModel, model_output, write_model
 from .pieces import Piece
-from ..training.devices import device
 from ..training.recipes import METHODS, build_network
 from ..training.scene_training import ScenePlan
 from ..training.segmenting import Segmenter
@@ -85,7 +84,7 @@ class NetworkLabeller(Segmenter):
         with torch.random.fork_rng(devices=[]):
             model = build_network(recipe)
         model.load_state_dict({name: torch.from_numpy(array) for name, array in stored.arrays.items()})
-        super().__init__(model.to(device()).eval(), recipe.network, settings.plan.cropping)
+        super().__init__(model.eval(), recipe.network, settings.plan.cropping)
         self.classes, self.fields, self.seen = settings.classes, settings.fields, settings.seen
         self.optional, self.temperature = settings.optional, settings.temperature
         self.shown = np.array([name not in settings.ignored for name in self.fields])

@@ -35,7 +35,7 @@ class Segmenter:
     temperature = 1.0  # the scores are divided by it, so that a probability means what it says
 
     def __init__(self, model: nn.Module, network: ModelConfig, cropping: Cropping, views: int | None = None) -> None:
-        self.model, self.network, self.cropping, self.views = model, network, cropping, views
+        self.model, self.network, self.cropping, self.views = model.to(device()), network, cropping, views
         self.margin = 3 * cropping.radius  # how much of its surroundings a point needs, in metres
 
     @torch.inference_mode()
