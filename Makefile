@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test test-ci test-all lint notebooks export lab docs
+.PHONY: demo test test-ci test-all test-simulated-gpu lint notebooks export lab docs
 
 demo: .venv/installed  ## run both methods on built-in scenes, and write runs/demo/report.html
 	$(BIN)/penet-pct demo --out runs/demo
@@ -18,6 +18,9 @@ test-ci: lint notebooks  ## and an install, a killed sweep, and the accuracy on 
 
 test-all: lint notebooks  ## every slow one too
 	$(BIN)/pytest -q -n auto --dist worksteal
+
+test-simulated-gpu:  ## the quick checks, on a device that computes on the CPU but keeps a GPU's rules
+	PYTHONPATH="$(CURDIR)/tests/simulated_gpu" $(MAKE) test
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check

@@ -1,10 +1,12 @@
 """What training needs of a GPU, as far as it can be checked without one."""
 
+import os
 import pickle
 import subprocess
 import sys
 import threading
 import weakref
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -13,9 +15,10 @@ from nbformat.v4 import new_code_cell, new_notebook
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from penet_pct import predict, train
+from penet_pct import predict, read_cloud, train, write_cloud
 from penet_pct.backbones.dgcnn import DGCNN
 from penet_pct.core.errors import UserError
+from penet_pct.data.synthetic.airborne import tile
 from penet_pct.jobs.execution import in_kernel
 from penet_pct.timing.steps import SETUPS
 from penet_pct.training import devices, loading
@@ -144,6 +147,7 @@ def test_a_cpu_uses_bfloat16_only_for_a_large_network_and_only_with_the_instruct
             assert ((torch.ones(2, 2) @ torch.ones(2, 2)).dtype == torch.bfloat16) == expected
 
 
+@devices.using("cpu")
 def test_threads_leave_pytorch_as_they_found_it(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "3")
     before = torch.get_num_threads()
@@ -156,3 +160,27 @@ def test_threads_leave_pytorch_as_they_found_it(monkeypatch):
         list(on_threads(lambda item: 1 / item, range(-20, 20)))
     assert torch.get_num_threads() == before and torch.is_grad_enabled()
     assert torch.cat(list(on_threads(torch.ones, [1, 2]))).tolist() == [1, 1, 1]
+
+
+SIMULATED = """
+import pytest, torch
+from penet_pct import FewShot, predict, train
+from penet_pct.training.devices import device
+
+with pytest.raises(RuntimeError, match="both the device and the CPU"):
+    torch.ones(2, device=device()) + torch.ones(2)
+train("tiles", "model", steps=2, weights="airborne")
+for name in ("auto", "cpu"):
+    predict("model", "tiles/train/0.laz", f"{name}.laz", device=name)
+assert FewShot(preset="smoke").scoring.scores()["miou"] > 0
+"""
+
+
+def test_training_and_scoring_keep_a_gpus_rules_and_give_the_cpus_labels(tmp_path):
+    (tmp_path / "tiles" / "train").mkdir(parents=True)
+    write_cloud(tmp_path / "tiles" / "train" / "0.laz", tile(0, density=0.1))
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).with_name("simulated_gpu"))}
+    environment["PENET_PCT_CACHE"] = str(tmp_path / "cache")
+    subprocess.run([sys.executable, "-c", SIMULATED], cwd=tmp_path, env=environment, check=True)
+    there, here = (read_cloud(tmp_path / f"{name}.laz").labels for name in ("auto", "cpu"))
+    assert len(set(here)) > 1 and (there == here).mean() > 0.999
